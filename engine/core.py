@@ -1,0 +1,232 @@
+"""The engine's loop: take in what is due, schedule a pass, let its time go by, hand out its tokens."""
+
+import sys
+from collections import Counter, deque
+from collections.abc import Callable, Iterable
+from heapq import heappop, heappush
+from itertools import accumulate, islice, takewhile
+from operator import sub
+
+from engine.latency import LatencyModel
+from engine.results import Batch, Passes, StepResult
+from engine.scheduler import Scheduler
+from engine.sequence import FinishReason, Sequence
+
+_PLAN_AHEAD = 64
+
+
+class Engine:
+    """Its history depends on what was added and aborted and when, not on how often `step` is called.
+
+    The engine keeps its own clock, which never passes the `now` that it is given. Every deadline is reckoned from an
+    earlier deadline, so a driver that calls late gets its tokens late, but the lateness never adds up.
+    """
+
+    def __init__(self, scheduler: Scheduler, latency: LatencyModel) -> None:
+        self.scheduler = scheduler
+        self.cache = scheduler.cache
+        self.latency = latency
+        self._clock = -sys.maxsize
+        self._inbox: deque[tuple[int, Callable[[Sequence, StepResult], None], Sequence]] = deque()
+        self._timers: list[tuple[int, int, Sequence]] = []  # delayed sequences, by when their token takes effect
+        self._in_flight: Passes | None = None
+        self._stalled = False  # the last attempt scheduled nothing, and nothing has happened since
+        self._num_added = 0
+        self.num_unfinished = 0
+
+    def max_output_tokens(self, num_prompt_tokens: int) -> int:
+        """The most that can follow such a prompt. Below 1, the prompt can never run."""
+        return self.scheduler.max_sequence_length - num_prompt_tokens
+
+    def add(self, seq: Sequence) -> None:
+        """Queue a sequence for the first pass that starts at or after its arrival."""
+        assert 0 < seq.max_tokens <= self.max_output_tokens(seq.num_prompt_tokens)
+        seq.order = self._num_added
+        self._num_added += 1
+        self.num_unfinished += 1
+        self._inbox.append((seq.arrival_time, self._enqueue, seq))
+
+    def abort(self, seq: Sequence, now: int) -> None:
+        """End a sequence before the first pass that starts at or after `now`, unless it has ended by then."""
+        self._inbox.append((now, self._abort, seq))
+
+    def reset_prefix_cache(self, *, preempt_running: bool = False) -> list[Sequence] | None:
+        """Forget every cached block. Return the sequences preempted for it, or None if running ones prevent it."""
+        preempted = list(reversed(self.scheduler.running)) if preempt_running else []
+        for seq in preempted:
+            self.scheduler.preempt(seq)
+        self._stalled = False
+        return preempted if self.cache.reset() else None
+
+    def step(self, now: int, *, max_work: int = sys.maxsize, coalesce: bool = False) -> StepResult:
+        """Do everything that is due by `now`, or stop after the pass that brings the tokens computed to `max_work`.
+
+        Where passes take no time, each deadline gets a pass of its own. With `coalesce`, one pass serves all that are
+        due: far cheaper for a wall clock, which cannot tell them apart anyway.
+        """
+        result = StepResult()
+        while max_work > 0:
+            if self._in_flight is None:
+                start = self._next_start()
+                if start is None or start > now:
+                    break
+                self._clock = start
+                self._take_in(now if coalesce and not self.latency.times_passes else start, result)
+                if not self.latency.delays_decode and (work := self._run_decode_passes(now, max_work, result)):
+                    max_work -= work
+                    continue
+                batch = self.scheduler.schedule(self._clock)
+                self._stalled = not (batch.scheduled or batch.preempted)
+                if self._stalled:
+                    continue
+                self._in_flight = Passes(batch, self._clock, [self._clock + self.latency.pass_time(batch)])
+            if self._in_flight.ends[0] > now:
+                break
+            max_work -= max(1, sum(self._in_flight.batch.scheduled.values()))
+            self._end_pass(self._in_flight, result)
+        if self._in_flight is not None:
+            result.wake_at = self._in_flight.ends[0]
+        else:
+            result.wake_at = self._next_start()
+            if events := self.cache.take_events():
+                result.kv_events.append((now, events))
+        return result
+
+    def _next_start(self) -> int | None:
+        if self.scheduler.ready or (self.scheduler.waiting.sequences and not self._stalled):
+            return self._clock
+        due = self._next_due()
+        return due if due is None else max(due, self._clock)
+
+    def _next_due(self) -> int | None:
+        """When the next arrival, abort or end of a delay is due."""
+        timers, inbox = self._timers, self._inbox
+        while timers and not self._is_delayed_until(timers[0][2], timers[0][0]):
+            heappop(timers)
+        if timers and inbox:
+            return min(timers[0][0], inbox[0][0])
+        return timers[0][0] if timers else inbox[0][0] if inbox else None
+
+    def _is_delayed_until(self, seq: Sequence, deadline: int) -> bool:
+        """A timer outlives its delay when the sequence is preempted or aborted."""
+        return seq.due_time == deadline and seq in self.scheduler.running and seq not in self.scheduler.ready
+
+    def _take_in(self, horizon: int, result: StepResult) -> None:
+        timers, inbox, running, ready = self._timers, self._inbox, self.scheduler.running, self.scheduler.ready
+        woken = []
+        while timers and timers[0][0] <= horizon:
+            deadline, _, seq = heappop(timers)
+            if seq.due_time == deadline and seq in running and seq not in ready:  # `_is_delayed_until`, inlined
+                ready[seq] = None
+                woken.append(seq)
+        if woken:
+            self._clock = max(self._clock, woken[-1].due_time)
+            self._emit(woken, result)
+        while inbox and inbox[0][0] <= horizon:
+            time, handle, seq = inbox.popleft()
+            if time > self._clock:
+                self._clock = time
+            handle(seq, result)
+
+    def _enqueue(self, seq: Sequence, result: StepResult) -> None:
+        self.scheduler.waiting.add(seq)
+
+    def _abort(self, seq: Sequence, result: StepResult) -> None:
+        if seq.finish_reason is None:
+            self._finish(seq, FinishReason.ABORT, result)
+
+    def _finish(self, seq: Sequence, reason: FinishReason | None, result: StepResult) -> None:
+        seq.finish_reason = reason
+        self.scheduler.remove(seq)
+        self.num_unfinished -= 1
+        result.outputs[seq] = None
+        result.finished.append(seq)
+
+    def _end_pass(self, passes: Passes, result: StepResult) -> None:
+        self._in_flight = None
+        self._clock = end = passes.ends[0]
+        result.passes.append(passes)
+        if events := self.cache.take_events():
+            result.kv_events.append((end, events))
+        latency, ready, num_running = self.latency, self.scheduler.ready, len(self.scheduler.running)
+        undelayed = []
+        for seq in passes.batch.scheduled:
+            if seq.num_computed_tokens < seq.num_tokens:
+                continue
+            if seq.num_prefill_tokens:
+                due_time = end + latency.prefill_delay(seq.num_prefill_tokens, num_running)
+                seq.num_prefill_tokens = 0
+            elif latency.delays_decode:
+                due_time = seq.last_token_time + latency.decode_delay(num_running)
+            else:
+                due_time = end
+            seq.due_time = due_time
+            if due_time > end:
+                del ready[seq]
+                heappush(self._timers, (due_time, seq.order, seq))
+            else:
+                undelayed.append(seq)
+        if undelayed:
+            self._emit(undelayed, result)
+
+    def _emit(self, seqs: list[Sequence], result: StepResult) -> None:
+        """Give each sequence its next token, at its `due_time`."""
+        outputs, gaps, num_tokens = result.outputs, result.token_gaps, len(seqs)
+        for seq in seqs:
+            if seq.num_tokens == seq.num_planned_tokens:
+                seq.plan_ahead(_PLAN_AHEAD)
+            if seq.first_token_time is None:
+                seq.first_token_time = seq.due_time
+                num_stored = min(seq.table.num_cached_blocks * self.cache.block_size, seq.num_prompt_tokens)
+                seq.num_cache_creation_tokens = max(0, num_stored - seq.num_cached_tokens)
+                num_tokens += seq.num_prompt_tokens - seq.num_cached_tokens
+                result.first_tokens.append(seq)
+            else:
+                gap = seq.due_time - seq.last_token_time
+                gaps[gap] = gaps.get(gap, 0) + 1
+            seq.last_token_time = seq.due_time
+            seq.num_tokens += 1
+            outputs[seq] = None
+            if seq.num_tokens == seq.final_length:
+                self._finish(seq, seq.planned_finish_reason, result)
+        result.num_generated_tokens += len(seqs)
+        _tally(result.iteration_tokens, [(num_tokens, 1)])
+
+    def _run_decode_passes(self, now: int, max_work: int, result: StepResult) -> int:
+        """Run many passes at the cost of a few, if all they do is decode. Return the tokens computed."""
+        seqs = list(self.scheduler.ready)
+        count = self.scheduler.count_decode_passes(max_work // len(seqs)) if seqs else 0
+        if count < 2:
+            return 0
+        start, next_due = self._clock, self._next_due()
+        until = now if next_due is None else min(now, next_due)
+        times = self.latency.decode_pass_times(len(seqs), sum([seq.num_tokens for seq in seqs]))
+        ends = list(takewhile(until.__ge__, islice(accumulate(times, initial=start), 1, count + 1)))
+        count = len(ends)
+        if count < 2:
+            return 0
+        for seq in seqs:
+            if seq.num_planned_tokens - seq.num_tokens < count:
+                count = min(count, seq.plan_ahead(count))  # the first sequence to finish ends the run
+        del ends[count:]
+
+        result.kv_events += [(ends[index], events) for index, events in self.scheduler.schedule_decode_passes(count)]
+        result.passes.append(Passes(Batch(dict.fromkeys(seqs, 1), [], []), start, ends))
+        result.num_generated_tokens += count * len(seqs)
+        _tally(result.iteration_tokens, [(len(seqs), count)])
+        _tally(result.token_gaps, [(ends[0] - seq.last_token_time, 1) for seq in seqs])
+        _tally(result.token_gaps, [(gap, n * len(seqs)) for gap, n in Counter(map(sub, ends[1:], ends)).items()])
+        self._clock = ends[-1]
+        for seq in seqs:
+            seq.num_tokens += count
+            seq.last_token_time = seq.due_time = self._clock
+            result.outputs[seq] = None
+            if seq.num_tokens == seq.final_length:
+                self._finish(seq, seq.planned_finish_reason, result)
+        self._stalled = False
+        return count * len(seqs)
+
+
+def _tally(counts: dict[int, int], occurrences: Iterable[tuple[int, int]]) -> None:
+    for value, times in occurrences:
+        counts[value] = counts.get(value, 0) + times

@@ -1,0 +1,83 @@
+"""Latency models: what replaces the forward pass."""
+
+from collections.abc import Iterator
+from itertools import count, repeat
+from random import Random
+
+from engine.results import Batch
+from engine.settings import LatencySettings
+
+
+class LatencyModel:
+    """Takes no time at all. A subclass charges either for passes or for each request's tokens."""
+
+    times_passes = False
+    delays_decode = False
+
+    def pass_time(self, batch: Batch) -> int:
+        return 0
+
+    def decode_pass_times(self, num_seqs: int, num_context_tokens: int) -> Iterator[int]:
+        """`pass_time` of this pass, in which every sequence decodes, and of all such passes after it."""
+        return repeat(0)
+
+    def prefill_delay(self, num_uncached_tokens: int, num_running: int) -> int:
+        return 0
+
+    def decode_delay(self, num_running: int) -> int:
+        return 0
+
+
+class LinearLatency(LatencyModel):
+    """A pass takes longer the more it computes and attends to, so stalls and saturation arise by themselves."""
+
+    def __init__(self, settings: LatencySettings) -> None:
+        self._overhead = settings.step_overhead
+        self._per_token = settings.step_time_per_token
+        self._per_context_token = settings.step_time_per_context_token
+        self.times_passes = bool(self._overhead or self._per_token or self._per_context_token)
+
+    def pass_time(self, batch: Batch) -> int:
+        return self._time(sum(batch.scheduled.values()), sum(seq.num_computed_tokens for seq in batch.scheduled))
+
+    def decode_pass_times(self, num_seqs: int, num_context_tokens: int) -> Iterator[int]:
+        return count(self._time(num_seqs, num_context_tokens), self._per_context_token * num_seqs)
+
+    def _time(self, num_tokens: int, num_context_tokens: int) -> int:
+        return self._overhead + self._per_token * num_tokens + self._per_context_token * num_context_tokens
+
+
+class RequestLatency(LatencyModel):
+    """llm-d-inference-sim's formulas. Each sequence has its own delays, so no prefill stalls another's stream."""
+
+    def __init__(self, settings: LatencySettings, max_num_seqs: int, rng: Random) -> None:
+        constant = settings.calculator == "constant"
+        self._prefill_overhead = settings.time_to_first_token if constant else settings.prefill_overhead
+        self._prefill_per_token = 0 if constant else settings.prefill_time_per_token
+        self._prefill_std_dev = settings.time_to_first_token_std_dev if constant else settings.prefill_time_std_dev
+        self._gap = settings.inter_token_latency
+        self._gap_std_dev = settings.inter_token_latency_std_dev
+        self._slowdown_per_seq = (settings.time_factor_under_load - 1) / max(max_num_seqs - 1, 1)
+        self._rng = rng
+        self.delays_decode = self._gap > 0
+
+    def prefill_delay(self, num_uncached_tokens: int, num_running: int) -> int:
+        mean = self._prefill_overhead + self._prefill_per_token * num_uncached_tokens
+        return mean and self._draw(mean, self._prefill_std_dev, num_running)
+
+    def decode_delay(self, num_running: int) -> int:
+        if self._gap_std_dev or self._slowdown_per_seq:
+            return self._draw(self._gap, self._gap_std_dev, num_running)
+        return self._gap
+
+    def _draw(self, idle_mean: int, std_dev: int, num_running: int) -> int:
+        mean = idle_mean * (1 + self._slowdown_per_seq * (num_running - 1))
+        if std_dev:
+            return round(min(max(self._rng.gauss(mean, std_dev), 0.3 * mean), 1.7 * mean))
+        return round(mean)
+
+
+def create_latency_model(settings: LatencySettings, max_num_seqs: int, rng: Random) -> LatencyModel:
+    if settings.calculator == "linear":
+        return LinearLatency(settings)
+    return RequestLatency(settings, max_num_seqs, rng)

@@ -1,0 +1,113 @@
+"""One request inside the engine."""
+
+from collections.abc import Collection
+from enum import StrEnum
+from typing import Protocol
+
+from kvcache.manager import BlockTable
+from kvcache.tokens import TokenBlocks
+
+
+class FinishReason(StrEnum):
+    STOP = "stop"
+    LENGTH = "length"
+    ABORT = "abort"
+
+
+class Plan(Protocol):
+    """Stands in for the model: it decides what a sequence says."""
+
+    def take(self, count: int) -> tuple[Collection[int], FinishReason | None]:
+        """Between one and `count` further tokens, and a reason if they are the last."""
+
+
+class Sequence:
+    """Tokens are drawn from the plan ahead of time, so generating one only moves `num_tokens` forward.
+
+    `tokens` therefore holds the prompt, the output so far, and some output to come.
+    """
+
+    __slots__ = (
+        "_plan",
+        "arrival_time",
+        "due_time",
+        "final_length",
+        "finish_reason",
+        "first_token_time",
+        "last_token_time",
+        "lora_name",
+        "max_tokens",
+        "num_cache_creation_tokens",
+        "num_cached_tokens",
+        "num_computed_tokens",
+        "num_planned_tokens",
+        "num_preemptions",
+        "num_prefill_tokens",
+        "num_prompt_tokens",
+        "num_tokens",
+        "order",
+        "planned_finish_reason",
+        "priority",
+        "reads_cache",
+        "request_id",
+        "scheduled_time",
+        "table",
+        "tokens",
+    )
+
+    def __init__(
+        self,
+        request_id: str,
+        tokens: TokenBlocks,
+        plan: Plan,
+        max_tokens: int,
+        arrival_time: int,
+        priority: int = 0,
+        reads_cache: bool = True,
+    ) -> None:
+        self.request_id = request_id
+        self.tokens = tokens
+        self.table = BlockTable(tokens)
+        self.lora_name = tokens.scope.lora.name if tokens.scope.lora else None
+        self.max_tokens = max_tokens
+        self.priority = priority
+        self.reads_cache = reads_cache
+        self.order = 0  # of arrival; the engine sets it
+
+        self.num_prompt_tokens = self.num_tokens = self.num_planned_tokens = len(tokens.token_ids)
+        self.num_computed_tokens = 0
+        self.num_prefill_tokens = 0  # what the latest admission left to compute; 0 once it is computed
+        self.num_cached_tokens = 0  # the hit at the first admission
+        self.num_cache_creation_tokens = 0
+        self.num_preemptions = 0
+
+        self.arrival_time = arrival_time
+        self.scheduled_time: int | None = None
+        self.first_token_time: int | None = None
+        self.last_token_time = arrival_time
+        self.due_time = arrival_time  # when its next token takes effect
+
+        self._plan = plan
+        self.final_length = -1  # until the plan reveals it
+        self.planned_finish_reason: FinishReason | None = None
+        self.finish_reason: FinishReason | None = None
+
+    @property
+    def num_output_tokens(self) -> int:
+        return self.num_tokens - self.num_prompt_tokens
+
+    def output_token_ids(self, start: int = 0, stop: int | None = None) -> list[int]:
+        stop = self.num_output_tokens if stop is None else stop
+        return self.tokens.token_ids[self.num_prompt_tokens + start : self.num_prompt_tokens + stop].tolist()
+
+    def plan_ahead(self, count: int) -> int:
+        """Draw from the plan until `count` more tokens are known or it ends; return how many are known."""
+        while self.planned_finish_reason is None and self.num_planned_tokens < self.num_tokens + count:
+            room = self.num_prompt_tokens + self.max_tokens - self.num_planned_tokens
+            token_ids, reason = self._plan.take(min(count, room))
+            self.tokens.token_ids.extend(token_ids)
+            self.num_planned_tokens += len(token_ids)
+            if reason or len(token_ids) == room:
+                self.planned_finish_reason = reason or FinishReason.LENGTH
+                self.final_length = self.num_planned_tokens
+        return self.num_planned_tokens - self.num_tokens

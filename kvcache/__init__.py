@@ -1,0 +1,1 @@
+"""Block hashing, the block pool, and the events that announce its contents."""

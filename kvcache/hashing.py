@@ -1,0 +1,137 @@
+"""Chained block hashes, bit for bit those of vLLM and of llm-d's router."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import pickle
+import struct
+import sys
+from abc import ABC, abstractmethod
+from array import array
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import cbor2
+import xxhash
+
+from kvcache.scope import ExtraKeys, LoraAdapter
+from kvcache.settings import CacheSettings
+
+_uint64_le = struct.Struct("<Q").pack
+_canonical_cbor = partial(cbor2.dumps, canonical=True)
+
+
+class BlockHasher(ABC):
+    """Turns blocks of tokens into the 64-bit keys that the pool indexes and the events carry.
+
+    A link is what one block hands to the next, and may be wider than a key.
+    """
+
+    def __init__(self, block_size: int) -> None:
+        self.block_size = block_size
+
+    @abstractmethod
+    def root(self, lora: LoraAdapter | None) -> Any:
+        """The link before the first block."""
+
+    @abstractmethod
+    def chain(self, link: Any, token_ids: array[int], extra_keys: ExtraKeys) -> tuple[list[int], Any]:
+        """Hash whole blocks that share `extra_keys`; return their keys and the last link."""
+
+
+class VllmHasher(BlockHasher):
+    def __init__(
+        self, block_size: int, seed: str, serialize: Callable[[Any], bytes], digest: Callable[[bytes], bytes]
+    ) -> None:
+        super().__init__(block_size)
+        self._serialize = serialize
+        self._digest = digest
+        self._none_hash = digest(serialize(seed))
+
+    def root(self, lora: LoraAdapter | None) -> bytes:
+        return self._none_hash
+
+    def chain(self, link: bytes, token_ids: array[int], extra_keys: ExtraKeys) -> tuple[list[int], bytes]:
+        keys = []
+        for block in zip(*[iter(token_ids)] * self.block_size, strict=True):
+            link = self._digest(self._serialize((link, block, extra_keys)))
+            keys.append(int.from_bytes(link[-8:]))
+        return keys, link
+
+
+class Xxh64Hasher(BlockHasher):
+    """llm-d's `xxh64`. An adapter replaces the model's name at the root and is no extra key."""
+
+    def __init__(self, block_size: int, seed: str, model: str) -> None:
+        super().__init__(block_size)
+        self._seed = _uint64_le(xxhash.xxh64_intdigest(seed.encode()))
+        self._model_root = self._root_of(model)
+
+    def root(self, lora: LoraAdapter | None) -> int:
+        return self._root_of(lora.name) if lora else self._model_root
+
+    def chain(self, link: int, token_ids: array[int], extra_keys: ExtraKeys) -> tuple[list[int], int]:
+        if sys.byteorder == "big":
+            token_ids = token_ids[:]
+            token_ids.byteswap()
+        data, width, digest = token_ids.tobytes(), 4 * self.block_size, xxhash.xxh64_intdigest
+        suffix = b"".join(map(_length_prefixed, _llm_d_extras(extra_keys))) if extra_keys else b""
+        keys = [link := digest(_uint64_le(link) + data[at : at + width] + suffix) for at in range(0, len(data), width)]
+        return keys, link
+
+    def _root_of(self, name: str) -> int:
+        return xxhash.xxh64_intdigest(self._seed + _length_prefixed(name))
+
+
+class FnvCborHasher(BlockHasher):
+    """llm-d's `cbor-fnv`, rooted like `Xxh64Hasher`."""
+
+    def __init__(self, block_size: int, seed: str, model: str) -> None:
+        super().__init__(block_size)
+        self._seed = _fnv1a_64(seed.encode())
+        self._model = model
+
+    def root(self, lora: LoraAdapter | None) -> int:
+        return _fnv1a_64(_canonical_cbor([self._seed, None, lora.name if lora else self._model]))
+
+    def chain(self, link: int, token_ids: array[int], extra_keys: ExtraKeys) -> tuple[list[int], int]:
+        extras = [{"Hash": extra} for extra in _llm_d_extras(extra_keys)] or None
+        blocks = zip(*[iter(token_ids)] * self.block_size, strict=True)
+        keys = [link := _fnv1a_64(_canonical_cbor([link, block, extras])) for block in blocks]
+        return keys, link
+
+
+def create_hasher(settings: CacheSettings, model: str) -> BlockHasher:
+    algorithm, seed = settings.prefix_caching_hash_algo, settings.hash_seed
+    if algorithm == "xxh64":
+        return Xxh64Hasher(settings.block_size, seed or "", model)
+    if algorithm == "fnv64_cbor":
+        return FnvCborHasher(settings.block_size, seed or "", model)
+    serialize = _canonical_cbor if algorithm.endswith("_cbor") else partial(pickle.dumps, protocol=5)
+    if algorithm.startswith("sha256"):
+        return VllmHasher(settings.block_size, "vllm-none-hash" if seed is None else seed, serialize, _sha256)
+    # XXH3 does not resist collisions, so vLLM gives it no well-known default seed.
+    seed = os.urandom(32).hex() if seed is None else seed
+    return VllmHasher(settings.block_size, seed, serialize, xxhash.xxh3_128_digest)
+
+
+def _sha256(data: bytes) -> bytes:
+    return hashlib.sha256(data).digest()
+
+
+def _fnv1a_64(data: bytes) -> int:
+    value = 0xCBF29CE484222325
+    for byte in data:
+        value = (value ^ byte) * 0x100000001B3 & 0xFFFFFFFFFFFFFFFF
+    return value
+
+
+def _length_prefixed(text: str) -> bytes:
+    data = text.encode()
+    return _uint64_le(len(data)) + data
+
+
+def _llm_d_extras(extra_keys: ExtraKeys) -> list[str]:
+    return [key[1] for key in extra_keys or () if key[0] != "lora"]

@@ -1,0 +1,39 @@
+"""What, besides its tokens, makes a block distinct."""
+
+from dataclasses import dataclass
+from typing import Any
+
+# vLLM's tagged keys, such as (("lora", name, path), ("cache_salt", salt)). They are hashed exactly in this shape.
+ExtraKeys = tuple[tuple[Any, ...], ...] | None
+
+
+@dataclass(frozen=True, slots=True)
+class LoraAdapter:
+    name: str
+    path: str
+    id: int
+
+
+@dataclass(frozen=True, slots=True)
+class CacheScope:
+    """Requests share blocks only within one scope."""
+
+    lora: LoraAdapter | None = None
+    cache_salt: str | None = None
+
+    @property
+    def uniform_from(self) -> int:
+        """Blocks that start at or after this token all have the same extra keys."""
+        return 1 if self.cache_salt else 0
+
+    def extra_keys(self, start: int, stop: int) -> ExtraKeys:
+        """The extra keys of the block that holds tokens `start` to `stop`."""
+        keys: list[tuple[Any, ...]] = []
+        if self.lora:
+            keys.append(("lora", self.lora.name, self.lora.path))
+        if self.cache_salt and start == 0:
+            keys.append(("cache_salt", self.cache_salt))
+        return tuple(keys) or None
+
+
+BASE_SCOPE = CacheScope()
