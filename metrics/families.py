@@ -1,0 +1,169 @@
+"""vLLM 0.35's metric families: names, labels and buckets."""
+
+from collections import Counter
+from collections.abc import Iterable
+from itertools import count, product, takewhile
+
+from metrics.exposition import Histogram, Labels, Registry, Scalar
+
+# fmt: off
+_TTFT_BUCKETS = (
+    0.001, 0.005, 0.01, 0.02, 0.04, 0.06, 0.08, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 7.5, 10, 20, 40, 80, 160, 640, 2560,
+)
+_TOKEN_GAP_BUCKETS = (0.01, 0.025, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.75, 1, 2.5, 5, 7.5, 10, 20, 40, 80)
+_REQUEST_TIME_BUCKETS = (0.3, 0.5, 0.8, 1, 1.5, 2, 2.5, 5, 10, 15, 20, 30, 40, 50, 60, 120, 240, 480, 960, 1920, 7680)
+_RENDER_BUCKETS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
+_ITERATION_BUCKETS = (1, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192, 16384)
+# fmt: on
+
+
+class Families:
+    """Every series of one engine. All exist from start-up, so that a rate never begins with a gap."""
+
+    def __init__(self, model_name: str, engine_index: int, max_model_len: int, cache_config: Labels) -> None:
+        self.registry = Registry()
+        self._model_label = {"model_name": model_name}
+        self._labels = self._model_label | {"engine": str(engine_index)}
+        self._declare_state({**cache_config, "engine": str(engine_index)})
+        self._declare_token_counters()
+        self._declare_request_sizes(max_model_len)
+        self._declare_latencies()
+        self._declare_frontend()
+
+    def _declare_state(self, cache_config: Labels) -> None:
+        self.running = self._gauge("num_requests_running", "Requests in the running batch.")
+        self.waiting = self._gauge("num_requests_waiting", "Requests that wait for admission.")
+        self.waiting_by_reason = self._by_label(
+            "num_requests_waiting_by_reason",
+            "Waiting requests: for capacity, or deferred by max-loras.",
+            reason=("capacity", "deferred"),
+        )
+        self.sleep_state = self._by_label(
+            "engine_sleep_state",
+            "1 for the state that the engine is in.",
+            sleep_state=("awake", "weights_offloaded", "discard_all"),
+        )
+        self.sleep_state["awake"].value = 1
+        self.kv_cache_usage = self._gauge("kv_cache_usage_perc", "Share of KV blocks that requests hold, from 0 to 1.")
+        info = self.registry.family("vllm:cache_config_info", "gauge", "The cache's configuration, in the labels.")
+        info.scalar(cache_config).value = 1
+        self.lora_requests: list[tuple[Labels, float]] = []
+        lora_info = self.registry.family("vllm:lora_requests_info", "gauge", "Adapters in use, and as of when.")
+        lora_info.collect(lambda: self.lora_requests)
+
+    def _declare_token_counters(self) -> None:
+        self.prefix_cache_queries = self._counter(
+            "prefix_cache_queries", "Prompt tokens looked up in the prefix cache."
+        )
+        self.prefix_cache_hits = self._counter("prefix_cache_hits", "Prompt tokens found in the prefix cache.")
+        self.external_queries = self._counter("external_prefix_cache_queries", "Tokens asked of a KV connector.")
+        self.external_hits = self._counter("external_prefix_cache_hits", "Tokens that a KV connector supplied.")
+        self.mm_cache_queries = self._counter("mm_cache_queries", "Media items looked up in the multimodal cache.")
+        self.mm_cache_hits = self._counter("mm_cache_hits", "Media items found in the multimodal cache.")
+        self.preemptions = self._counter("num_preemptions", "Preemptions.")
+        self.prompt_tokens = self._counter("prompt_tokens", "Prompt tokens of requests that reached a first token.")
+        self.prompt_tokens_by_source = self._by_label(
+            "prompt_tokens_by_source_total",
+            "Prompt tokens, by where their KV came from.",
+            source=("local_compute", "local_cache_hit", "external_kv_transfer"),
+        )
+        self.cached_tokens = self._counter("prompt_tokens_cached", "Prompt tokens that were not computed here.")
+        self.cached_tokens_by_source = self._by_label(
+            "prompt_tokens_cached_by_source_total",
+            "Cache hits in tokens, by the tier that supplied them.",
+            source=("device", "host", "p2p", "disk", "external_unspecified"),
+        )
+        self.generation_tokens = self._counter("generation_tokens", "Tokens generated.")
+        self.request_success = self._by_label(
+            "request_success_total",
+            "Finished requests.",
+            finished_reason=("stop", "length", "abort", "error", "repetition"),
+        )
+        self.estimated_flops = self._counter("estimated_flops_per_gpu", "Estimated floating-point operations.")
+        self.estimated_read_bytes = self._counter("estimated_read_bytes_per_gpu", "Estimated bytes read.")
+        self.estimated_write_bytes = self._counter("estimated_write_bytes_per_gpu", "Estimated bytes written.")
+
+    def _declare_request_sizes(self, max_model_len: int) -> None:
+        one_two_five = (digit * 10**exponent for exponent in count() for digit in (1, 2, 5))
+        sizes = list(takewhile(max_model_len.__ge__, one_two_five))
+        self.request_prompt_tokens = self._histogram("request_prompt_tokens", "Prompt length.", sizes)
+        self.request_generation_tokens = self._histogram("request_generation_tokens", "Reply length.", sizes)
+        self.request_longest_reply = self._histogram(
+            "request_max_num_generation_tokens",
+            "Length of the longest of a request's n replies.",
+            sizes,
+            alias="max_num_generation_tokens",
+        )
+        self.request_max_tokens = self._histogram("request_params_max_tokens", "The max_tokens parameter.", sizes)
+        self.request_computed_tokens = self._histogram(
+            "request_prefill_kv_computed_tokens", "Prompt tokens that were computed, not cached.", sizes
+        )
+        self.request_n = self._histogram("request_params_n", "The n parameter.", (1, 2, 5, 10, 20))
+        self.request_preemptions = self._histogram(
+            "request_num_preemptions", "Times that a request was preempted.", (1, 2, 3, 4, 5, 10, 20)
+        )
+        self.iteration_tokens = self._histogram("iteration_tokens_total", "Tokens per engine step.", _ITERATION_BUCKETS)
+
+    def _declare_latencies(self) -> None:
+        self.ttft = self._histogram("time_to_first_token_seconds", "From arrival to the first token.", _TTFT_BUCKETS)
+        self.inter_token_latency = self._histogram(
+            "inter_token_latency_seconds",
+            "From one token to the next.",
+            _TOKEN_GAP_BUCKETS,
+            alias="time_per_output_token_seconds",
+        )
+        self.time_per_output_token = self._histogram(
+            "request_time_per_output_token_seconds", "A request's mean time between tokens.", _TOKEN_GAP_BUCKETS
+        )
+        buckets = _REQUEST_TIME_BUCKETS
+        self.e2e_latency = self._histogram("e2e_request_latency_seconds", "From arrival to the last token.", buckets)
+        self.queue_time = self._histogram("request_queue_time_seconds", "From arrival to admission.", buckets)
+        self.inference_time = self._histogram("request_inference_time_seconds", "Admission to last token.", buckets)
+        self.prefill_time = self._histogram("request_prefill_time_seconds", "Admission to first token.", buckets)
+        self.decode_time = self._histogram("request_decode_time_seconds", "First token to last token.", buckets)
+
+    def _declare_frontend(self) -> None:
+        declare, model = self.registry.family, self._model_label
+        family = declare("vllm:admission_rejections_total", "counter", "Requests refused by a queue limit.")
+        reasons = ("max_num_queued_reqs", "max_num_queued_tokens")
+        self.admission_rejections = {reason: family.scalar(model | {"reason": reason}) for reason in reasons}
+
+        family = declare("vllm:request_render_duration_seconds", "histogram", "Time to template and tokenize.")
+        self.render_duration = {
+            kind: family.histogram(model | {"request_type": kind}, Histogram(_RENDER_BUCKETS))
+            for kind in ("chat", "completion")
+        }
+
+        family = declare("vllm:tool_call_parser_invocations_total", "counter", "Replies that could have called a tool.")
+        kinds = product(
+            ("streaming", "non_streaming"), ("tool_call", "no_tool_call"), ("chat_completions", "responses", "other")
+        )
+        self.tool_call_parser_invocations = {
+            kind: family.scalar(model | dict(zip(("mode", "outcome", "request_type"), kind, strict=True)))
+            for kind in kinds
+        }
+
+        self.http_requests: Counter[tuple[str, str, int]] = Counter()  # by route, method and class of status
+        declare("http_requests_total", "counter", "HTTP requests.").collect(self._http_samples)
+
+    def _http_samples(self) -> Iterable[tuple[Labels, float]]:
+        for (route, method, status_class), total in self.http_requests.items():
+            yield {"handler": route, "method": method, "status": f"{status_class}xx"}, total
+
+    def _gauge(self, name: str, summary: str) -> Scalar:
+        return self.registry.family(f"vllm:{name}", "gauge", summary).scalar(self._labels)
+
+    def _counter(self, name: str, summary: str) -> Scalar:
+        return self.registry.family(f"vllm:{name}_total", "counter", summary).scalar(self._labels)
+
+    def _by_label(self, name: str, summary: str, **label: Iterable[str]) -> dict[str, Scalar]:
+        [(key, values)] = label.items()
+        family = self.registry.family(f"vllm:{name}", "counter" if name.endswith("_total") else "gauge", summary)
+        return {value: family.scalar(self._labels | {key: value}) for value in values}
+
+    def _histogram(self, name: str, summary: str, bounds: Iterable[float], alias: str | None = None) -> Histogram:
+        """`alias` is llm-d-inference-sim's name for the same family."""
+        histogram = Histogram(tuple(bounds))
+        for spelling in filter(None, (name, alias)):
+            self.registry.family(f"vllm:{spelling}", "histogram", summary).histogram(self._labels, histogram)
+        return histogram

@@ -1,0 +1,83 @@
+"""Feeds the metric families from what the engine reports, counting each thing when vLLM counts it."""
+
+from engine.core import Engine
+from engine.duration import SECOND
+from engine.results import StepResult
+from engine.sequence import Sequence
+from metrics.families import Families
+
+
+class Recorder:
+    """Time to first token and end-to-end latency are by the driver's clock, so they include the server's own delays."""
+
+    def __init__(self, families: Families, engine: Engine) -> None:
+        self._families = families
+        self._engine = engine
+
+    def record_step(self, result: StepResult, now: int) -> None:
+        families = self._families
+        families.generation_tokens.value += result.num_generated_tokens
+        for gap, times in result.token_gaps.items():
+            families.inter_token_latency.observe(gap / SECOND, times)
+        for num_tokens, times in result.iteration_tokens.items():
+            families.iteration_tokens.observe(num_tokens, times)
+        for passes in result.passes:
+            families.preemptions.value += len(passes.batch.preempted)
+            for seq in passes.batch.admitted:
+                self._record_admission(seq)
+        for seq in result.first_tokens:
+            self._record_first_token(seq, now)
+
+    def record_finish(self, seq: Sequence, now: int) -> None:
+        families, num_output_tokens = self._families, seq.num_output_tokens
+        assert seq.finish_reason is not None
+        families.request_success[seq.finish_reason].value += 1
+        families.e2e_latency.observe((now - seq.arrival_time) / SECOND)
+        families.request_prompt_tokens.observe(seq.num_prompt_tokens)
+        families.request_generation_tokens.observe(num_output_tokens)
+        families.request_max_tokens.observe(seq.max_tokens)
+        families.request_preemptions.observe(seq.num_preemptions)
+        if seq.scheduled_time is None or seq.first_token_time is None:
+            return
+        decode_time = (seq.last_token_time - seq.first_token_time) / SECOND
+        families.request_computed_tokens.observe(seq.num_prompt_tokens - seq.num_cached_tokens)
+        families.queue_time.observe((seq.scheduled_time - seq.arrival_time) / SECOND)
+        families.prefill_time.observe((seq.first_token_time - seq.scheduled_time) / SECOND)
+        families.inference_time.observe((seq.last_token_time - seq.scheduled_time) / SECOND)
+        families.decode_time.observe(decode_time)
+        families.time_per_output_token.observe(decode_time / (num_output_tokens - 1) if num_output_tokens > 1 else 0)
+
+    def record_parent_request(self, n: int, longest_reply: int) -> None:
+        """Once for the `n` replies to one prompt, when the last has finished."""
+        self._families.request_n.observe(n)
+        self._families.request_longest_reply.observe(longest_reply)
+
+    def refresh_gauges(self, unix_time: float) -> None:
+        """Gauges are read off the engine when someone asks, and cost nothing in between."""
+        families, scheduler = self._families, self._engine.scheduler
+        families.running.value = len(scheduler.running)
+        families.waiting.value = num_waiting = self._engine.num_unfinished - len(scheduler.running)
+        families.waiting_by_reason["deferred"].value = num_deferred = scheduler.num_deferred
+        families.waiting_by_reason["capacity"].value = num_waiting - num_deferred
+        families.kv_cache_usage.value = self._engine.cache.usage
+        adapters = {
+            "max_lora": str(scheduler.settings.max_loras),
+            "running_lora_adapters": ",".join(scheduler.running_loras),
+            "waiting_lora_adapters": ",".join(filter(None, scheduler.waiting.lane_lengths)),
+        }
+        families.lora_requests = [(adapters, unix_time)]
+
+    def _record_admission(self, seq: Sequence) -> None:
+        families = self._families
+        if self._engine.cache.enable_caching and seq.reads_cache:
+            families.prefix_cache_queries.value += seq.num_prompt_tokens
+            families.prefix_cache_hits.value += seq.num_cached_tokens
+            families.cached_tokens_by_source["device"].value += seq.num_cached_tokens
+
+    def _record_first_token(self, seq: Sequence, now: int) -> None:
+        families, by_source = self._families, self._families.prompt_tokens_by_source
+        families.ttft.observe((now - seq.arrival_time) / SECOND)
+        families.prompt_tokens.value += seq.num_prompt_tokens
+        families.cached_tokens.value += seq.num_cached_tokens
+        by_source["local_cache_hit"].value += seq.num_cached_tokens
+        by_source["local_compute"].value += seq.num_prompt_tokens - seq.num_cached_tokens

@@ -1,0 +1,1 @@
+"""Runs a trace through the engine on a virtual clock."""

@@ -1,0 +1,38 @@
+"""What the rest of the program needs from a tokenizer."""
+
+from __future__ import annotations
+
+from array import array
+from collections.abc import Sequence
+from typing import Protocol
+
+
+class TokenizerLoadError(Exception):
+    """A tokenizer or a chat template cannot be had or cannot be read."""
+
+
+class PromptError(ValueError):
+    """A prompt or a conversation cannot be turned into tokens."""
+
+    def __init__(self, message: str, param: str | None = None) -> None:
+        super().__init__(message)
+        self.param = param
+
+
+class Tokenizer(Protocol):
+    """Safe to call from several threads."""
+
+    name: str
+    vocab_size: int
+    eos_token_id: int
+
+    def encode(self, text: str, add_special_tokens: bool = False, limit: int | None = None) -> array[int]:
+        """The text's ids. Text of more than `limit` tokens may come back cut, still longer, or raise PromptError."""
+
+    def split(self, text: str, skip_special_tokens: bool = True) -> tuple[list[int], list[str]]:
+        """The text's ids, and what each adds to the text. A token that ends inside a character adds nothing."""
+
+    def decode(self, token_ids: Sequence[int]) -> str: ...
+
+    def token_strings(self, token_ids: Sequence[int]) -> list[str]:
+        """The tokens as the vocabulary spells them."""

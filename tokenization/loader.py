@@ -1,0 +1,113 @@
+"""Chooses and loads the tokenizer and the chat template."""
+
+import logging
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tokenization.base import PromptError, Tokenizer, TokenizerLoadError
+from tokenization.builtin import BuiltinTokenizer
+from tokenization.chat import ChatFormat, MissingChatFormat, PlainChatFormat
+from tokenization.model_files import CONFIG_FILES, TOKENIZER_FILES, ModelFiles, find_in_folder, find_model_files
+from tokenization.settings import TokenizerSettings
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class LoadedModel:
+    tokenizer: Tokenizer
+    chat_format: ChatFormat
+    template_variables: dict[str, Any]
+    max_model_len: int | None  # by the model's config
+    extra_eos_token_ids: frozenset[int] = frozenset()
+
+
+def load_model(model: str, settings: TokenizerSettings) -> LoadedModel:
+    if not settings.force_dummy_tokenizer:
+        try:
+            tokenizer_files, model_files = _find_files(model, settings)
+            from tokenization.huggingface import HuggingFaceTokenizer
+
+            tokenizer = HuggingFaceTokenizer(settings.tokenizer or model, tokenizer_files, model_files)
+        except TokenizerLoadError as error:
+            if settings.tokenizer:
+                raise TokenizerLoadError(f"--tokenizer: {error}") from None
+            logger.warning("Using the built-in tokenizer, because %s", error)
+        else:
+            variables = tokenizer.special_tokens | settings.default_chat_template_kwargs
+            return LoadedModel(
+                tokenizer,
+                _chat_format(settings, tokenizer_files, variables) or MissingChatFormat(),
+                variables,
+                model_files.max_model_len(),
+                frozenset(model_files.eos_token_ids()) - {tokenizer.eos_token_id},
+            )
+    variables = settings.default_chat_template_kwargs
+    chat_format = _chat_format(settings, ModelFiles({}), variables) or PlainChatFormat()
+    return LoadedModel(BuiltinTokenizer(), chat_format, variables, find_in_folder(model).max_model_len())
+
+
+def load_model_config(model: str, settings: TokenizerSettings) -> ModelFiles:
+    """The model's config files, or none if they cannot be had."""
+    with suppress(TokenizerLoadError):
+        return find_model_files(model, CONFIG_FILES, revision=settings.revision, token=_token(settings), patient=False)
+    return ModelFiles({})
+
+
+def _token(settings: TokenizerSettings) -> str | None:
+    return settings.hf_token.get_secret_value() if settings.hf_token else None
+
+
+def _find_files(model: str, settings: TokenizerSettings) -> tuple[ModelFiles, ModelFiles]:
+    """The tokenizer's files and the model's."""
+    source = settings.tokenizer or model
+    files = find_model_files(
+        source,
+        TOKENIZER_FILES + CONFIG_FILES,
+        revision=settings.tokenizer_revision or (settings.revision if source == model else None),
+        token=_token(settings),
+        patient=settings.tokenizer is not None,
+    )
+    if source == model:
+        return files, files
+    model_files = load_model_config(model, settings)
+    return files, model_files if model_files.paths else files
+
+
+def _chat_format(settings: TokenizerSettings, files: ModelFiles, variables: dict[str, Any]) -> ChatFormat | None:
+    sources = {"default": _read_template(settings.chat_template)} if settings.chat_template else _own_templates(files)
+    if not sources.get("default"):
+        return None
+    from tokenization.template import ChatTemplate, NamedChatTemplates
+
+    try:
+        templates = [
+            ChatTemplate(sources[name], settings.chat_template_content_format, variables)
+            for name in ("default", "tool_use")
+            if name in sources
+        ]
+    except PromptError as error:
+        raise TokenizerLoadError(str(error)) from None
+    return NamedChatTemplates(*templates) if len(templates) > 1 else templates[0]
+
+
+def _own_templates(files: ModelFiles) -> dict[str, str]:
+    found = (
+        files.text("chat_template.jinja")
+        or files.json("chat_template.json").get("chat_template")
+        or files.json("tokenizer_config.json").get("chat_template")
+    )
+    return (
+        {entry["name"]: entry["template"] for entry in found} if isinstance(found, list) else {"default": found or ""}
+    )
+
+
+def _read_template(value: str) -> str:
+    try:
+        return Path(value).expanduser().read_text(encoding="utf-8-sig")
+    except (OSError, ValueError, RuntimeError) as error:
+        if any(sign in value for sign in "{}\n"):
+            return value
+        raise TokenizerLoadError(f"--chat-template: cannot read {value}: {error}") from None

@@ -1,0 +1,159 @@
+"""A model's small files, from a folder, the Hugging Face cache or the hub. The weights are never fetched."""
+
+import json
+import logging
+import math
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from tokenization.base import TokenizerLoadError
+
+TOKENIZER_FILES = (
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "chat_template.jinja",
+    "chat_template.json",
+)
+CONFIG_FILES = ("config.json", "generation_config.json")
+
+_LENGTH_KEYS = (
+    "max_position_embeddings",
+    "n_positions",
+    "max_seq_len",
+    "seq_length",
+    "max_target_positions",
+    "max_sequence_length",
+    "max_seq_length",
+    "seq_len",
+)
+# The other kinds of RoPE scaling state their scaled length themselves.
+_SCALING_ROPE_TYPES = ("linear", "dynamic")
+_FIRST_ANSWER_TIMEOUT_S = 3.0
+_DOWNLOAD_TIMEOUT_S = 120.0
+
+_T = TypeVar("_T")
+
+
+@dataclass(frozen=True)
+class ModelFiles:
+    paths: dict[str, Path]
+
+    def text(self, name: str) -> str | None:
+        try:
+            return self.paths[name].read_text(encoding="utf-8-sig") if name in self.paths else None
+        except (OSError, ValueError) as error:
+            raise TokenizerLoadError(f"cannot read {self.paths[name]}: {error}") from None
+
+    def json(self, name: str) -> dict[str, Any]:
+        """The file's object; an empty one if there is no such file."""
+        try:
+            content = json.loads(self.text(name) or "{}")
+        except ValueError as error:
+            raise TokenizerLoadError(f"{self.paths[name]} is not valid JSON: {error}") from None
+        if not isinstance(content, dict):
+            raise TokenizerLoadError(f"{self.paths[name]} does not hold a JSON object")
+        return content
+
+    def text_config(self) -> dict[str, Any]:
+        """The language model's part of `config.json`."""
+        config = self.json("config.json")
+        return config | (config.get("text_config") or {})
+
+    def max_model_len(self) -> int | None:
+        """The context length that vLLM derives from the config."""
+        config = self.text_config()
+        lengths = [config[key] for key in _LENGTH_KEYS if isinstance(config.get(key), int)]
+        length = config.get("model_max_length") or min(lengths, default=None)
+        if not isinstance(length, int):
+            return None
+        rope = config.get("rope_scaling") or config.get("rope_parameters") or {}
+        if rope.get("rope_type", rope.get("type")) in _SCALING_ROPE_TYPES and "gemma3" not in config.get(
+            "model_type", ""
+        ):
+            length = math.floor(length * (rope.get("factor") or 1))
+        return length
+
+    def eos_token_ids(self) -> list[int]:
+        ids = self.json("generation_config.json").get("eos_token_id", self.text_config().get("eos_token_id"))
+        return [ids] if isinstance(ids, int) else list(ids or ())
+
+
+def find_in_folder(folder: str) -> ModelFiles:
+    candidates = {name: Path(folder).expanduser() / name for name in TOKENIZER_FILES + CONFIG_FILES}
+    return ModelFiles({name: path for name, path in candidates.items() if _is_file(path)})
+
+
+def find_model_files(
+    source: str, names: tuple[str, ...], *, revision: str | None, token: str | None, patient: bool
+) -> ModelFiles:
+    """Those of `names` that `source` has, the first being required. Unless `patient`, a silent hub is soon given up."""
+    files = find_in_folder(source)
+    if names[0] in files.paths:
+        return files
+    if files.paths or source.startswith(("/", ".", "~")):
+        raise TokenizerLoadError(f"there is no {names[0]} in {source}")
+    try:
+        return _fetch(source, names, revision, token, patient)
+    except Exception as error:  # the hub client raises many unrelated kinds
+        cause = str(error).strip().splitlines() or [type(error).__name__]
+        raise TokenizerLoadError(f"{source} is neither a folder nor to be had from the hub: {cause[0]}") from None
+
+
+def _is_file(path: Path) -> bool:
+    try:
+        return path.is_file()
+    except OSError:  # such as a name too long to be a path
+        return False
+
+
+def _fetch(repo: str, names: tuple[str, ...], revision: str | None, token: str | None, patient: bool) -> ModelFiles:
+    import huggingface_hub as hub
+    from huggingface_hub.errors import RemoteEntryNotFoundError
+    from huggingface_hub.utils import disable_progress_bars  # type: ignore[attr-defined]
+
+    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+    disable_progress_bars()
+    # The cache also remembers which files do not exist, so a second start needs no network.
+    cached = {name: hub.try_to_load_from_cache(repo, name, revision=revision) for name in names}
+    paths = {name: Path(path) for name, path in cached.items() if isinstance(path, str)}
+    unknown = [name for name, path in cached.items() if path is None]
+
+    def download(name: str) -> Path | None:
+        try:
+            return Path(hub.hf_hub_download(repo, name, revision=revision, token=token))
+        except RemoteEntryNotFoundError:
+            return None
+
+    if unknown:
+        try:
+            # Unlike a download, this is not retried, so it soon tells whether the hub is there and knows the model.
+            url = hub.hf_hub_url(repo, names[0], revision=revision)
+            probe = _in_background(lambda: hub.get_hf_file_metadata(url, token=token, timeout=_DOWNLOAD_TIMEOUT_S))
+            probe.result(_DOWNLOAD_TIMEOUT_S if patient else _FIRST_ANSWER_TIMEOUT_S)
+            downloads = {name: _in_background(download, name) for name in unknown}
+            paths |= {name: path for name, job in downloads.items() if (path := job.result(_DOWNLOAD_TIMEOUT_S))}
+        except Exception as error:
+            if names[0] not in paths:
+                raise TimeoutError("no answer in time") if isinstance(error, TimeoutError) else error from None
+    if names[0] not in paths:
+        raise FileNotFoundError(f"it has no {names[0]}")
+    return ModelFiles(paths)
+
+
+def _in_background(function: Callable[..., _T], *args: object) -> Future[_T]:
+    """Run on a daemon thread: unlike an executor's, it cannot keep the process from exiting."""
+    future: Future[_T] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(function(*args))
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future

@@ -1,0 +1,25 @@
+"""Settings of the tokenizer and the chat template."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field, SecretStr
+
+ContentFormat = Literal["auto", "string", "openai"]
+
+
+class TokenizerSettings(BaseModel, frozen=True, title="Tokenizer"):
+    tokenizer: str | None = Field(
+        default=None, description="Folder or hub name of the tokenizer. By default the model's, if it can be had."
+    )
+    force_dummy_tokenizer: bool = Field(default=False, description="Use the built-in tokenizer and no network.")
+    chat_template: str | None = Field(default=None, description="A Jinja file, or the template itself.")
+    chat_template_content_format: ContentFormat = Field(
+        default="auto", description="Whether the template gets a message's content as a string or as parts."
+    )
+    default_chat_template_kwargs: dict[str, Any] = Field(
+        default={}, description="Template variables, as JSON. A request's chat_template_kwargs win."
+    )
+    trust_request_chat_template: bool = Field(default=False, description="Let a request bring its own template.")
+    revision: str | None = Field(default=None, description="Branch, tag or commit of the model on the hub.")
+    tokenizer_revision: str | None = Field(default=None, description="The same for the tokenizer.")
+    hf_token: SecretStr | None = Field(default=None, description="Hub token. By default HF_TOKEN or the saved login.")

@@ -1,0 +1,139 @@
+"""Jinja chat templates, fed as vLLM feeds them and rendered as transformers renders them."""
+
+import json
+from datetime import datetime
+from typing import Any, NoReturn
+
+import jinja2
+from jinja2 import nodes
+from jinja2.ext import Extension, loopcontrols
+from jinja2.parser import Parser
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from tokenization.base import PromptError
+from tokenization.chat import Chat, Message, content_parts, text_of
+from tokenization.content_format import loops_over_content
+from tokenization.settings import ContentFormat
+
+# Appended to a message that is to be continued, to find where it ends in the rendered text.
+_CONTINUE_TAG = "CONTINUE_FINAL_MESSAGE_TAG "
+
+
+class _GenerationTag(Extension):
+    """`{% generation %}` marks the assistant's text for training, and means nothing here."""
+
+    tags = {"generation"}  # noqa: RUF012
+
+    def parse(self, parser: Parser) -> nodes.Node:
+        next(parser.stream)
+        return nodes.Scope(parser.parse_statements(("name:endgeneration",), drop_needle=True))
+
+
+def _raise_exception(message: str) -> NoReturn:
+    raise jinja2.TemplateError(message)
+
+
+def _tojson(
+    value: Any, ensure_ascii: bool = False, indent: int | None = None, separators: Any = None, sort_keys: bool = False
+) -> str:
+    """Jinja's own filter escapes HTML and sorts keys."""
+    return json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys)
+
+
+_ENVIRONMENT = ImmutableSandboxedEnvironment(
+    trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationTag, loopcontrols]
+)
+_ENVIRONMENT.filters["tojson"] = _tojson
+_ENVIRONMENT.globals["raise_exception"] = _raise_exception
+_ENVIRONMENT.globals["strftime_now"] = lambda pattern: datetime.now().strftime(pattern)
+
+
+class ChatTemplate:
+    def __init__(self, source: str, content_format: ContentFormat, variables: dict[str, Any]) -> None:
+        try:
+            tree = _ENVIRONMENT.parse(source)
+            self._wants_parts = loops_over_content(tree) if content_format == "auto" else content_format == "openai"
+            self._template = _ENVIRONMENT.from_string(tree)
+        except (jinja2.TemplateError, RecursionError, SyntaxError) as error:
+            raise PromptError(f"The chat template is not valid Jinja: {error}") from None
+        self._knows_developer = '"developer"' in source or "'developer'" in source
+        self._variables = {"documents": None} | variables
+
+    def render(self, chat: Chat) -> str:
+        messages = chat.messages
+        if not self._knows_developer and any(message["role"] == "developer" for message in messages):
+            messages = _merge_into_system(messages)
+        messages = [self._prepare(message) for message in messages]
+        if chat.continue_final_message:
+            _tag_final_text(messages[-1])
+        try:
+            text = self._template.render(
+                self._variables | chat.variables,
+                messages=messages,
+                tools=chat.tools,
+                add_generation_prompt=chat.add_generation_prompt,
+            )
+        except Exception as error:  # a template is a program, and can fail in any way
+            raise PromptError(f"The chat template refused the conversation: {error}") from None
+        return _cut_at_tag(text) if chat.continue_final_message else text
+
+    def _prepare(self, message: Message) -> Message:
+        role = message["role"]
+        prepared: Message = {"role": role}
+        if self._wants_parts and role != "tool":
+            prepared["content"] = [{"type": "text", "text": text} for text in content_parts(message)]
+        else:
+            prepared["content"] = text_of(message)
+        if role == "assistant":
+            if message.get("tool_calls"):
+                prepared["tool_calls"] = [_with_parsed_arguments(call) for call in message["tool_calls"]]
+            if (reasoning := message.get("reasoning") or message.get("reasoning_content")) is not None:
+                prepared["reasoning"] = prepared["reasoning_content"] = reasoning
+        if role == "tool" and "tool_call_id" in message:
+            prepared["tool_call_id"] = message["tool_call_id"]
+        if message.get("name") is not None:
+            prepared["name"] = message["name"]
+        return prepared
+
+
+class NamedChatTemplates:
+    """Some models bring a second template for conversations with tools."""
+
+    def __init__(self, default: ChatTemplate, tool_use: ChatTemplate) -> None:
+        self._default = default
+        self._tool_use = tool_use
+
+    def render(self, chat: Chat) -> str:
+        return (self._default if chat.tools is None else self._tool_use).render(chat)
+
+
+def _merge_into_system(messages: list[Message]) -> list[Message]:
+    instructions = [text_of(message) for message in messages if message["role"] in ("system", "developer")]
+    others = [message for message in messages if message["role"] not in ("system", "developer")]
+    return [{"role": "system", "content": "\n\n".join(filter(None, instructions))}, *others]
+
+
+def _with_parsed_arguments(call: dict[str, Any]) -> dict[str, Any]:
+    """Templates expect an object where the API has a string."""
+    arguments = call["function"].get("arguments")
+    if isinstance(arguments, str):
+        try:
+            arguments = json.loads(arguments)
+        except (ValueError, RecursionError):
+            arguments = None
+    return call | {"function": call["function"] | {"arguments": arguments if isinstance(arguments, dict) else {}}}
+
+
+def _tag_final_text(message: Message) -> None:
+    if isinstance(message["content"], str):
+        message["content"] += _CONTINUE_TAG
+    elif texts := [part for part in message["content"] if "text" in part]:
+        texts[-1]["text"] += _CONTINUE_TAG
+
+
+def _cut_at_tag(text: str) -> str:
+    head, tag, tail = text.rpartition(_CONTINUE_TAG.strip())
+    if not tag:
+        raise PromptError("continue_final_message is set, but the chat template leaves out the final message's text.")
+    # If the tag lost its space, the template trims messages, and would have trimmed this one.
+    return head if tail.startswith(" ") else head.rstrip()
