@@ -1,0 +1,1 @@
+"""The command line, the wall clock, the content of replies, and each way into the engine."""

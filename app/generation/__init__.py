@@ -1,0 +1,1 @@
+"""The one path from any API into the engine."""

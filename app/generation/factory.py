@@ -1,0 +1,79 @@
+"""Checks a request against the engine's limits and builds its sequences."""
+
+from time import monotonic_ns
+
+from app.errors import RequestError
+from app.generation.request import Choice, ChoiceGroup, Generation, GenerationRequest, Prompt
+from app.replies.writer import ReplyWriter
+from app.settings.sections import ApiSettings
+from engine.core import Engine
+from engine.factory import EngineSpec
+from kvcache.scope import BASE_SCOPE, CacheScope
+from kvcache.tokens import TokenBlocks
+
+# Each of a prompt's `n` sequences has its own copy of it, at four bytes a token.
+MAX_PROMPT_TOKENS_PER_REQUEST = 2**26
+
+
+class GenerationFactory:
+    """Changes nothing in the engine, so a large request can be prepared on another thread."""
+
+    def __init__(self, spec: EngineSpec, engine: Engine, replies: ReplyWriter, limits: ApiSettings) -> None:
+        self._spec = spec
+        self._engine = engine
+        self._hasher = spec.create_hasher()
+        self._replies = replies
+        self._limits = limits
+
+    def create(self, request: GenerationRequest) -> Generation:
+        params, n = request.params, request.params.n or 1
+        self._verify(request, n)
+        lora, salt = request.model.lora, params.cache_salt
+        scope = CacheScope(lora, salt) if lora or salt else BASE_SCOPE
+        choices: list[Choice] = []
+        for prompt in request.prompts:
+            replies = self._replies.write(request, prompt, self._max_tokens(request, prompt))
+            tokens = TokenBlocks(prompt.token_ids[:], self._hasher, scope)
+            if self._spec.cache.enable_prefix_caching:
+                tokens.keys(len(prompt.token_ids) // self._hasher.block_size)  # here, rather than in the engine's step
+            group = ChoiceGroup(prompt, n)
+            for reply in replies:
+                choices.append(Choice(request, len(choices), group, tokens if n == 1 else tokens.fork(), reply))
+        return Generation(request, choices, monotonic_ns())
+
+    def _verify(self, request: GenerationRequest, n: int) -> None:
+        vocab_size, limits = self._replies.tokenizer.vocab_size, self._limits
+        request.params.verify(vocab_size)
+        if n * len(request.prompts) > limits.max_n_sequences:
+            raise RequestError(f"n times the number of prompts must be at most {limits.max_n_sequences}.")
+        if n > 1 and n * sum(len(prompt.token_ids) for prompt in request.prompts) > MAX_PROMPT_TOKENS_PER_REQUEST:
+            raise RequestError(f"n times the prompt tokens must be at most {MAX_PROMPT_TOKENS_PER_REQUEST}.", "n")
+        if (max_tokens := request.max_tokens) is not None:
+            if max_tokens < 1:
+                raise RequestError(f"{request.max_tokens_param} must be at least 1, got {max_tokens}.", "max_tokens")
+            if max_tokens > self._spec.max_model_len:
+                raise RequestError(
+                    f"{request.max_tokens_param}={max_tokens} cannot be greater than the model's maximum context "
+                    f"length, max_model_len={self._spec.max_model_len}.",
+                    request.max_tokens_param,
+                )
+        for param, count in (("logprobs", request.num_logprobs), ("prompt_logprobs", request.num_prompt_logprobs)):
+            if count is None:
+                continue
+            if count < -1:
+                raise RequestError(f"{param} must be at least 0, or -1 for all, got {count}.", param)
+            if 0 <= limits.max_logprobs < (vocab_size if count == -1 else count):
+                raise RequestError(f"{param} asks for more than the allowed {limits.max_logprobs} per token.", param)
+
+    def _max_tokens(self, request: GenerationRequest, prompt: Prompt) -> int:
+        room = self._engine.max_output_tokens(len(prompt.token_ids))
+        if room < 1:
+            raise RequestError(
+                f"The prompt has {len(prompt.token_ids)} tokens, but the KV cache and the token budget allow at most "
+                f"{self._engine.scheduler.max_sequence_length - 1}.",
+                "input_tokens",
+            )
+        max_tokens = min(room, request.max_tokens or room)
+        if (request.params.min_tokens or 0) > max_tokens:
+            raise RequestError(f"min_tokens must be at most max_tokens={max_tokens}, got {request.params.min_tokens}.")
+        return max_tokens

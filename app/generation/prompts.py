@@ -1,0 +1,80 @@
+"""Turns text, token ids and conversations into prompts that fit the context."""
+
+from array import array
+
+from app.errors import RequestError
+from app.generation.params import SamplingParams
+from app.generation.request import Prompt
+from tokenization.chat import Chat, ChatFormat, text_of
+from tokenization.loader import LoadedModel
+from tokenization.settings import TokenizerSettings
+
+
+class PromptBuilder:
+    """With no `params`, a prompt is only tokenized, and may be of any length."""
+
+    def __init__(self, model: LoadedModel, settings: TokenizerSettings, max_model_len: int) -> None:
+        self._model = model
+        self._tokenizer = model.tokenizer
+        self._settings = settings
+        self._max_model_len = max_model_len
+
+    def from_text(self, text: str, params: SamplingParams | None, *, add_special_tokens: bool) -> Prompt:
+        if params is None:
+            return Prompt(self._tokenizer.encode(text, add_special_tokens), text, text)
+        limit = self._max_model_len if params.truncate_prompt_tokens is None else None
+        token_ids = self._tokenizer.encode(text, add_special_tokens, limit)
+        if text and not token_ids:  # the built-in tokenizer has no token for some characters, but vLLM would take them
+            token_ids.append(self._tokenizer.eos_token_id)
+        return self._fit(Prompt(token_ids, text, text), params)
+
+    def from_token_ids(self, token_ids: list[int], params: SamplingParams | None) -> Prompt:
+        if token_ids and max(token_ids) >= self._tokenizer.vocab_size:
+            raise RequestError(f"Token id {max(token_ids)} is out of vocabulary.")
+        prompt = Prompt(array("I", token_ids), None, None)
+        return prompt if params is None else self._fit(prompt, params)
+
+    def from_chat(
+        self,
+        chat: Chat,
+        params: SamplingParams | None,
+        *,
+        add_special_tokens: bool = False,
+        template: str | None = None,
+    ) -> Prompt:
+        if not chat.messages:
+            raise RequestError("messages must be a non-empty list.", "messages")
+        if chat.continue_final_message and chat.add_generation_prompt:
+            raise RequestError("continue_final_message needs add_generation_prompt to be false.")
+        chat_format = self._model.chat_format if template is None else self._request_template(template)
+        prompt = self.from_text(chat_format.render(chat), params, add_special_tokens=add_special_tokens)
+        prompt.echo_text = text_of(chat.messages[-1])
+        return prompt
+
+    def _request_template(self, source: str) -> ChatFormat:
+        if not self._settings.trust_request_chat_template:
+            raise RequestError("The request brings a chat template, but --trust-request-chat-template is not set.")
+        from tokenization.template import ChatTemplate
+
+        return ChatTemplate(source, self._settings.chat_template_content_format, self._model.template_variables)
+
+    def _fit(self, prompt: Prompt, params: SamplingParams) -> Prompt:
+        context = self._max_model_len
+        if (keep := params.truncate_prompt_tokens) is not None:
+            if keep > context:
+                message = f"truncate_prompt_tokens={keep} cannot be greater than max_model_len={context}."
+                raise RequestError(message, "truncate_prompt_tokens")
+            keep = context - 1 if keep == -1 else keep
+            if (excess := len(prompt.token_ids) - keep) > 0:
+                ids = prompt.token_ids
+                prompt.token_ids, prompt.text = ids[:keep] if params.truncation_side == "right" else ids[excess:], None
+        length = len(prompt.token_ids)
+        if not length:
+            raise RequestError("The prompt cannot be empty.")
+        if length >= context:
+            raise RequestError(
+                f"This model's maximum context length is {context} tokens. However, your prompt contains at least "
+                f"{length} input tokens, which leaves no room for a reply. Please reduce the length of the prompt.",
+                "input_tokens" if length > context else None,
+            )
+        return prompt

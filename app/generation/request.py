@@ -1,0 +1,95 @@
+"""What every API parses into, and what every API renders from."""
+
+from __future__ import annotations
+
+from array import array
+from dataclasses import dataclass
+from typing import Literal
+
+from app.generation.params import SamplingParams
+from app.models import ServedModel
+from app.replies.plan import ReplyPlan
+from engine.sequence import FinishReason, Sequence
+from kvcache.tokens import TokenBlocks
+
+
+@dataclass(slots=True)
+class Prompt:
+    token_ids: array[int]
+    text: str | None  # None if it came as ids, or was truncated
+    echo_text: str | None  # what `--mode echo` answers; None if it came as ids
+
+
+@dataclass(slots=True)
+class GenerationRequest:
+    id: str
+    kind: Literal["chat", "completion"]
+    arrival_time: int
+    model: ServedModel
+    prompts: list[Prompt]
+    params: SamplingParams
+    max_tokens: int | None  # None asks for the rest of the context
+    max_tokens_param: str = "max_tokens"
+    priority: int = 0
+    num_logprobs: int | None = None
+    num_prompt_logprobs: int | None = None
+
+
+@dataclass(slots=True)
+class ChoiceGroup:
+    """The `n` replies to one prompt."""
+
+    prompt: Prompt
+    n: int
+    num_finished: int = 0
+    longest_reply: int = 0
+
+
+class Choice(Sequence):
+    """A sequence, with its text and how much of that its client has been sent."""
+
+    __slots__ = ("chunk_template", "group", "index", "num_sent", "reply")
+
+    def __init__(
+        self, request: GenerationRequest, index: int, group: ChoiceGroup, tokens: TokenBlocks, reply: ReplyPlan
+    ) -> None:
+        # As in vLLM, logprobs of the prompt mean computing all of it.
+        reads_cache = request.num_prompt_logprobs is None
+        super().__init__(
+            request.id, tokens, reply, reply.max_tokens, request.arrival_time, request.priority, reads_cache
+        )
+        self.index = index
+        self.group = group
+        self.reply = reply
+        self.num_sent = 0
+        self.chunk_template: bytes | None = None  # a streamed chunk, with `%b` for one token's text as JSON
+
+    @property
+    def stop_reason(self) -> str | int | None:
+        return self.reply.stop_reason if self.finish_reason is FinishReason.STOP else None
+
+    def text(self, start: int = 0, stop: int | None = None) -> str:
+        return "".join(self.reply.deltas[start : self.num_output_tokens if stop is None else stop])
+
+
+@dataclass(slots=True)
+class Generation:
+    request: GenerationRequest
+    choices: list[Choice]
+    ready_time: int
+
+    @property
+    def num_prompt_tokens(self) -> int:
+        return sum([choice.num_prompt_tokens for choice in self.choices[:: self.choices[0].group.n]])
+
+    @property
+    def num_output_tokens(self) -> int:
+        return sum([choice.num_tokens - choice.num_prompt_tokens for choice in self.choices])
+
+    def least_cached(self, prompt_index: int = 0) -> Choice:
+        """The choice whose hit vLLM reports for a prompt: the one that did not profit from its siblings."""
+        n = self.choices[0].group.n
+        if n == 1:
+            return self.choices[prompt_index]
+        siblings = self.choices[prompt_index * n :][:n]
+        return min(siblings, key=lambda choice: (choice.scheduled_time is None, choice.num_cached_tokens))

@@ -1,0 +1,110 @@
+"""The ASGI application: checks the key, finds the route, reads the body, and turns refusals into JSON."""
+
+import asyncio
+import hashlib
+import hmac
+import logging
+from functools import cached_property
+from time import monotonic_ns
+from typing import Any
+
+from app.errors import RequestError
+from app.http import operations, tokenize
+from app.http.bodies import ClientLeftError, parse_body, read_body
+from app.http.openai import chat, completions, models
+from app.http.routing import LARGE_BODY, Call, Receive, Response, Route, Scope, Send, json_response
+from app.simulator import Simulator
+from tokenization.base import PromptError
+
+logger = logging.getLogger(__name__)
+
+ROUTES = [*chat.routes, *completions.routes, *models.routes, *tokenize.routes, *operations.routes]
+_GUARDED_PREFIXES = ("/v1", "/v2", "/inference", "/cohere", "/admin")
+_DOCUMENTATION_PATHS = ("/docs", "/redoc", "/openapi.json")
+_STANDARD_METHODS = frozenset({"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"})
+
+
+class Application:
+    """Routing is one dict lookup. FastAPI describes the same routes at /docs, and is imported only when asked to."""
+
+    def __init__(self, simulator: Simulator) -> None:
+        self._simulator = simulator
+        self._routes: dict[str, dict[str, Route]] = {}
+        for route in ROUTES:
+            methods = ("GET", "HEAD") if route.method == "GET" else (route.method,)
+            self._routes.setdefault(route.path, {}).update(dict.fromkeys(methods, route))
+        keys = simulator.settings.server.api_key
+        self._key_digests = [hashlib.sha256(key.get_secret_value().encode()).digest() for key in keys]
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        call = Call(self._simulator, scope, send)
+        if b"origin" in call.headers and "cors_checked" not in scope:
+            await self._cors({**scope, "cors_checked": True}, receive, send)
+            return
+        try:
+            response = await self._dispatch(call, receive)
+        except RequestError as error:
+            response = json_response(error.body(), error.status)
+        except PromptError as error:
+            response = json_response(RequestError(str(error), error.param).body(), 400)
+        except ClientLeftError:
+            return
+        except Exception:
+            logger.exception("Failed to answer %s %r", scope["method"], scope["path"])
+            failure = RequestError("The simulator failed; see its log.", status=500, kind="InternalServerError")
+            response = json_response(failure.body(), 500)
+        self._count(scope, 200 if response is None else response.status)
+        if response is not None:
+            headers = call.response_headers
+            headers.append((b"content-length", b"%d" % len(response.body)))
+            if response.body:
+                headers.append((b"content-type", response.content_type))
+            await send({"type": "http.response.start", "status": response.status, "headers": headers})
+            await send({"type": "http.response.body", "body": response.body})
+
+    async def _dispatch(self, call: Call, receive: Receive) -> Response | None:
+        path, method = call.scope["path"], call.scope["method"]
+        if self._key_digests and path.startswith(_GUARDED_PREFIXES) and not self._is_authorized(call):
+            return json_response({"error": "Unauthorized"}, 401)
+        methods = self._routes.get(path) or self._routes.get(path.removesuffix("/"))
+        if methods is None:
+            if path not in _DOCUMENTATION_PATHS:
+                raise RequestError.of_status(404, f"There is no route {path[:200]}; see /docs.")
+            documentation = await asyncio.to_thread(lambda: self._documentation)
+            await documentation(call.scope, receive, call.send)
+            return None
+        if (route := methods.get(method)) is None:
+            call.response_headers.append((b"allow", ", ".join(methods).encode()))
+            raise RequestError.of_status(405, f"{path} takes {' or '.join(methods)}, not {method}.")
+        if route.body is None:
+            return await route.handler(call)
+        data = await read_body(call, receive)
+        call.arrival_time, call.body_size = monotonic_ns(), len(data)
+        if len(data) < LARGE_BODY:
+            return await route.handler(call, parse_body(route.body, data))
+        return await route.handler(call, await asyncio.to_thread(parse_body, route.body, data))
+
+    def _is_authorized(self, call: Call) -> bool:
+        scheme, _, token = call.headers.get(b"authorization", b"").partition(b" ")
+        digest = hashlib.sha256(token).digest()
+        return scheme.lower() == b"bearer" and any(hmac.compare_digest(digest, key) for key in self._key_digests)
+
+    def _count(self, scope: Scope, status: int) -> None:
+        """Only known routes and methods become labels, or clients could grow the metrics without bound."""
+        path, method = scope["path"], scope["method"]
+        if path not in operations.UNCOUNTED_PATHS:
+            route, method = path if path in self._routes else "none", method if method in _STANDARD_METHODS else "other"
+            self._simulator.metrics.http_requests[route, method, status // 100] += 1
+
+    @cached_property
+    def _cors(self) -> Any:
+        from starlette.middleware.cors import CORSMiddleware
+
+        origins = self._simulator.settings.server.allowed_origins
+        return CORSMiddleware(self, allow_origins=origins, allow_methods=["*"], allow_headers=["*"])
+
+    @cached_property
+    def _documentation(self) -> Any:
+        from app.http.documentation import describe
+
+        return describe(ROUTES)

@@ -1,0 +1,171 @@
+"""Carries a generation from the engine to its client, whole or as a stream."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from random import getrandbits
+from typing import Any
+
+from orjson import dumps
+
+from app.errors import RequestError
+from app.generation.params import SamplingParams
+from app.generation.request import Choice
+from app.http.bodies import ClientLeftError
+from app.http.responder import Responder
+from app.http.routing import LARGE_BODY, Call, Response, json_response
+
+logger = logging.getLogger(__name__)
+
+_STREAM_HEADERS = [(b"content-type", b"text/event-stream; charset=utf-8")]
+_MANY_CHOICES = 32
+_LONG_REPLY = 2048  # tokens; with logprobs, rendering this many takes milliseconds
+_EVENTS_PER_WRITE = 256
+
+
+def request_id(call: Call, from_body: str | None) -> str:
+    return call.header(b"x-request-id") or from_body or f"{getrandbits(64):016x}"
+
+
+def request_priority(call: Call, params: SamplingParams) -> int:
+    """The header wins over the body, unless it is no number."""
+    if (header := call.headers.get(b"x-vllm-priority")) is None:
+        return params.priority or 0
+    try:
+        priority = int(header)
+    except ValueError:
+        return params.priority or 0
+    if not -(2**31) <= priority < 2**31:
+        raise RequestError("X-Vllm-Priority must fit in 32 bits.", "priority")
+    return priority
+
+
+async def generate(
+    call: Call, prepare: Callable[[Call, Any], Responder], body: Any, num_choices: int = 1
+) -> Response | None:
+    """Everything that can refuse the request happens before the first byte is sent, so a stream has a true status."""
+    if call.body_size < LARGE_BODY and num_choices < _MANY_CHOICES:
+        responder = prepare(call, body)
+    else:
+        responder = await asyncio.to_thread(prepare, call, body)
+    connection, generation = call.connection, responder.generation
+    if connection.closed:
+        raise ClientLeftError
+    delivery = _Stream(call, responder) if responder.stream else _Delivery(responder)
+    call.simulator.start(generation, delivery.on_output)
+    connection.on_close = delivery.finish
+    try:
+        if isinstance(delivery, _Stream):
+            await delivery.run()
+            return None
+        await delivery.done
+    finally:
+        connection.on_close = connection.on_resume = None
+        if delivery.num_open:
+            call.simulator.cancel(generation)
+    if connection.closed:
+        raise ClientLeftError
+    if generation.request.num_prompt_logprobs is None and generation.num_output_tokens < _LONG_REPLY:
+        return json_response(responder.body())
+    return await asyncio.to_thread(lambda: json_response(responder.body()))
+
+
+class _Delivery:
+    def __init__(self, responder: Responder) -> None:
+        self.num_open = len(responder.generation.choices)
+        self.done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+
+    def on_output(self, choice: Choice) -> None:
+        if choice.finish_reason:
+            self._close_choice()
+
+    def finish(self) -> None:
+        if not self.done.done():
+            self.done.set_result(None)
+
+    def _close_choice(self) -> None:
+        self.num_open -= 1
+        if not self.num_open:
+            self.finish()
+
+
+class _Stream(_Delivery):
+    """The engine's timer writes each token straight to the socket. A slow client costs only a position per choice."""
+
+    def __init__(self, call: Call, responder: Responder) -> None:
+        super().__init__(responder)
+        self._call = call
+        self._connection = call.connection
+        self._responder = responder
+        self._interval = (
+            responder.generation.request.params.stream_interval or call.simulator.settings.api.stream_interval
+        )
+        self._behind: dict[Choice, None] = {}
+        self._holding = True  # until the headers are out, and between the writes of a long catch-up
+
+    async def run(self) -> None:
+        call = self._call
+        await call.send(
+            {"type": "http.response.start", "status": 200, "headers": call.response_headers + _STREAM_HEADERS}
+        )
+        self._connection.on_resume = self._catch_up
+        self._catch_up()
+        await self.done
+        if self.num_open:
+            self._connection.transport.abort()
+        else:
+            await call.send({"type": "http.response.body", "body": self._responder.closing_events()})
+
+    def on_output(self, choice: Choice) -> None:
+        position, template = choice.num_sent, choice.chunk_template
+        if self._holding or self._connection.paused:
+            self._behind[choice] = None
+        elif template and choice.num_tokens - choice.num_prompt_tokens == position + 1 and not choice.finish_reason:
+            choice.num_sent = position + 1
+            self._connection.write_chunk(template % dumps(choice.reply.deltas[position]))
+        else:
+            self._behind[choice] = None
+            self._catch_up()
+
+    def _catch_up(self) -> None:
+        self._holding = False
+        if self._connection.paused or self.done.done():
+            return
+        events: list[bytes] = []
+        try:
+            while self._behind and len(events) < _EVENTS_PER_WRITE:
+                choice = next(iter(self._behind))
+                del self._behind[choice]
+                if not self._render(choice, events):
+                    self._behind[choice] = None
+        except Exception:  # this runs in the engine's timer, which the other streams depend on
+            logger.exception("Failed to render a stream")
+            self.finish()
+            return
+        if data := b"".join(events):
+            self._connection.write_chunk(data)
+        if self._behind:
+            self._holding = True
+            asyncio.get_running_loop().call_soon(self._catch_up)
+
+    def _render(self, choice: Choice, events: list[bytes]) -> bool:
+        """Add the choice's unsent events while there is room; return whether that was all of them."""
+        available, finished = choice.num_output_tokens, choice.finish_reason is not None
+        while len(events) < _EVENTS_PER_WRITE:
+            start = choice.num_sent
+            stop = start + (self._interval if start else 1)
+            if finished and stop >= available:
+                events.append(self._responder.events(choice, start, available, last=True))
+                choice.num_sent = available
+                self._close_choice()
+                return True
+            if stop > available:
+                return True
+            if choice.chunk_template:
+                events.append(choice.chunk_template % dumps(choice.reply.deltas[start]))
+            else:
+                events.append(self._responder.events(choice, start, stop, last=False))
+                if self._interval > 1:
+                    choice.chunk_template = None
+            choice.num_sent = stop
+        return False

@@ -1,0 +1,143 @@
+"""/v1/completions."""
+
+from itertools import accumulate
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from app.errors import RequestError
+from app.generation.params import SamplingParams
+from app.generation.request import Choice, Generation, GenerationRequest, Prompt
+from app.http.delivery import generate, request_id, request_priority
+from app.http.openai.common import OpenAIRequest, OpenAIResponder
+from app.http.responder import TEXT_MARK, as_template, data_event
+from app.http.routing import Call, Response, Routes
+from app.replies.logprobs import Logprobs
+from app.simulator import Simulator
+
+routes = Routes()
+
+_FAIL_FAST = Field(fail_fast=True)
+TokenIds = Annotated[list[Annotated[int, Field(ge=0)]], _FAIL_FAST]
+PromptForms = TokenIds | Annotated[list[TokenIds], _FAIL_FAST] | str | Annotated[list[str], _FAIL_FAST]
+
+
+class CompletionRequest(OpenAIRequest):
+    prompt: PromptForms | None = None
+    logprobs: int | None = None
+    suffix: str | None = None
+    add_special_tokens: bool | None = True
+
+
+def split_prompts(prompt: PromptForms) -> list[str] | list[list[int]]:
+    """Any of the four forms as a list of prompts."""
+    return [prompt] if isinstance(prompt, str) or (prompt and isinstance(prompt[0], int)) else prompt  # type: ignore[return-value]
+
+
+def build_prompts(
+    simulator: Simulator, forms: PromptForms | None, params: SamplingParams | None, *, add_special_tokens: bool
+) -> list[Prompt]:
+    if not forms:
+        raise RequestError("prompt must be given, and must not be empty.", "prompt")
+    prompts, builder = split_prompts(forms), simulator.prompts
+    if len(prompts) > (limit := simulator.settings.api.max_completion_prompts):
+        raise RequestError(f"A request may hold at most {limit} prompts, got {len(prompts)}.", "prompt")
+    return [
+        builder.from_text(prompt, params, add_special_tokens=add_special_tokens)
+        if isinstance(prompt, str)
+        else builder.from_token_ids(prompt, params)
+        for prompt in prompts
+    ]
+
+
+@routes.post("/v1/completions", CompletionRequest)
+async def create_completion(call: Call, body: CompletionRequest) -> Response | None:
+    """Complete one prompt or several, given as text or as token ids."""
+    return await generate(call, _prepare, body, (body.n or 1) * len(split_prompts(body.prompt or "")))
+
+
+def _prepare(call: Call, body: CompletionRequest) -> "CompletionResponder":
+    simulator = call.simulator
+    body.verify_streaming()
+    model = simulator.models.resolve(body.model)
+    if body.suffix is not None:
+        raise RequestError("suffix needs a model that fills in the middle, which is not simulated.", "suffix")
+    max_tokens = body.max_tokens
+    if max_tokens is None:
+        max_tokens = min(simulator.settings.api.default_completion_tokens, simulator.spec.max_model_len) or None
+    elif max_tokens == 0 and body.echo:
+        max_tokens = 1  # vLLM generates one token, and hides it
+    request = GenerationRequest(
+        f"cmpl-{request_id(call, body.request_id)}",
+        "completion",
+        call.arrival_time,
+        model,
+        build_prompts(simulator, body.prompt, body, add_special_tokens=body.add_special_tokens is not False),
+        body,
+        max_tokens,
+        priority=request_priority(call, body),
+        num_logprobs=body.logprobs,
+        num_prompt_logprobs=body.logprobs if body.echo and body.prompt_logprobs is None else body.prompt_logprobs,
+    )
+    return CompletionResponder(simulator, body, simulator.generations.create(request))
+
+
+class CompletionResponder(OpenAIResponder):
+    chunk_object = "text_completion"
+
+    def __init__(self, simulator: Simulator, request: CompletionRequest, generation: Generation) -> None:
+        super().__init__(simulator, request, generation)
+        self._echo = request.echo
+        self._echo_only = request.max_tokens == 0
+        self._text_offsets: dict[int, int] = {}
+
+    def body(self) -> dict[str, Any]:
+        entries = []
+        for choice in self.generation.choices:
+            entry = self._entry(choice, 0, choice.num_output_tokens, last=True)
+            entry["prompt_logprobs"] = self._prompt_logprobs(choice.group.prompt)
+            entries.append(entry)
+        return self._whole("text_completion", entries)
+
+    def events(self, choice: Choice, start: int, stop: int, *, last: bool) -> bytes:
+        entry = self._entry(choice, start, stop, last=last)
+        chunk = self._chunk(entry, choice.group.prompt, stop)
+        event = data_event(chunk)
+        if not last and self._chunks_differ_only_in_text:
+            entry["text"] = TEXT_MARK
+            choice.chunk_template = as_template(data_event(chunk))
+        return event
+
+    def _entry(self, choice: Choice, start: int, stop: int, *, last: bool) -> dict[str, Any]:
+        prompt, with_ids = choice.group.prompt, self._return_token_ids
+        shown = 0 if self._echo_only else stop
+        text = choice.text(start, shown)
+        if self._echo and not start and not with_ids:
+            text = (self._simulator.tokenizer.decode(prompt.token_ids) if prompt.text is None else prompt.text) + text
+        return {
+            "index": choice.index,
+            "text": text,
+            "logprobs": self._logprobs and self._format_logprobs(self._logprobs, choice, start, shown),
+            "finish_reason": choice.finish_reason if last else None,
+            "stop_reason": choice.stop_reason if last else None,
+            "prompt_token_ids": prompt.token_ids.tolist() if with_ids and not start else None,
+            "token_ids": choice.output_token_ids(start, stop) if with_ids else None,
+        }
+
+    def _format_logprobs(self, logprobs: Logprobs, choice: Choice, start: int, stop: int) -> dict[str, Any]:
+        echoed = logprobs.of_prompt(choice.group.prompt) if self._echo and not start else []
+        positions = echoed + logprobs.of_output(choice, start, stop)
+        tokens = [logprobs.label(ranked[0]) for ranked in positions]
+        values: list[float | None] = [ranked[0].logprob for ranked in positions]
+        tops: list[Any] = [{logprobs.label(token): token.logprob for token in ranked} for ranked in positions]
+        if echoed:  # nothing predicts the first token
+            values[0] = tops[0] = None
+        offsets = list(accumulate(map(len, tokens), initial=self._text_offsets.get(choice.index, 0)))
+        self._text_offsets[choice.index] = offsets.pop()
+        return {"text_offset": offsets, "token_logprobs": values, "tokens": tokens, "top_logprobs": tops}
+
+    def _cache_details(self) -> dict[str, Any]:
+        """With several prompts, vLLM reports one's hit: the first's in a stream, else the last's."""
+        prompt_index = 0 if self.stream else len(self.generation.request.prompts) - 1
+        cached_tokens = self.generation.least_cached(prompt_index).num_cached_tokens
+        return {"cached_tokens": cached_tokens, "created_cache_tokens": None, "multimodal_tokens": None}

@@ -1,0 +1,46 @@
+"""/v1/models."""
+
+import time
+from random import getrandbits
+from typing import Any
+
+from app.http.routing import Call, Response, Routes, json_response
+
+routes = Routes()
+
+
+@routes.get("/v1/models")
+async def list_models(call: Call) -> Response:
+    """The served names, then the adapters."""
+    models, context = call.simulator.models, call.simulator.spec.max_model_len
+    cards = [_card(name, models.root, None, context) for name in models.names]
+    cards += [_card(lora.name, lora.path, models.parent_of(lora), context) for lora in models.adapters.values()]
+    return json_response({"object": "list", "data": cards})
+
+
+def _card(name: str, root: str, parent: str | None, max_model_len: int) -> dict[str, Any]:
+    created = int(time.time())
+    permission = {
+        "id": f"modelperm-{getrandbits(64):016x}",
+        "object": "model_permission",
+        "created": created,
+        "allow_create_engine": False,
+        "allow_sampling": True,
+        "allow_logprobs": True,
+        "allow_search_indices": False,
+        "allow_view": True,
+        "allow_fine_tuning": False,
+        "organization": "*",
+        "group": None,
+        "is_blocking": False,
+    }
+    return {
+        "id": name,
+        "object": "model",
+        "created": created,
+        "owned_by": "vllm",
+        "root": root,
+        "parent": parent,
+        "max_model_len": max_model_len,
+        "permission": [permission],
+    }

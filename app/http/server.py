@@ -1,0 +1,108 @@
+"""Listens, serves, and drains on a signal."""
+
+import asyncio
+import logging
+import resource
+import signal
+import socket
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
+
+import uvicorn
+
+from app.errors import UsageError
+from app.http.application import Application
+from app.http.connection import Connection
+from app.simulator import Simulator
+from engine.duration import SECOND
+
+logger = logging.getLogger(__name__)
+
+_BACKLOG = 8192
+_LAST_WORDS_S = 0.5  # for aborted requests to be told so
+
+
+def bind(host: str, port: int) -> socket.socket:
+    """Claim the port before the slow part of start-up, but refuse connections until that is over."""
+    everywhere = not host and socket.has_dualstack_ipv6()
+    listener = socket.socket(socket.AF_INET6 if everywhere or ":" in host else socket.AF_INET)
+    try:
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        if everywhere:
+            listener.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
+        listener.bind((host.strip("[]"), port))
+    except (OSError, TypeError) as error:
+        listener.close()
+        raise _cannot_listen(host, port, error) from None
+    return listener
+
+
+def _cannot_listen(host: str, port: int, error: Exception) -> UsageError:
+    return UsageError(f"cannot listen on {f'{host}, ' if host else ''}port {port}: {getattr(error, 'strerror', error)}")
+
+
+class _Server(uvicorn.Server):
+    def __init__(self, simulator: Simulator) -> None:
+        config = uvicorn.Config(
+            Application(simulator),
+            http=Connection,
+            ws="none",
+            lifespan="off",
+            interface="asgi3",
+            log_config=None,
+            log_level="error",
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            backlog=_BACKLOG,
+            timeout_keep_alive=max(1, simulator.settings.server.http_keep_alive_timeout // SECOND),
+        )
+        super().__init__(config)
+        self.simulator = simulator
+
+    def capture_signals(self) -> AbstractContextManager[None]:  # type: ignore[override]
+        """uvicorn would raise the signal again after draining, and the exit status would not be 0."""
+        return nullcontext()
+
+    def cut_connections(self) -> None:
+        for connection in list(self.server_state.connections):
+            connection.transport.abort()
+
+
+async def serve(ranks: Sequence[tuple[Simulator, socket.socket]], on_started: Callable[[], None]) -> None:
+    _allow_many_connections()
+    loop = asyncio.get_running_loop()
+    servers = [_Server(simulator) for simulator, _ in ranks]
+    timeout = ranks[0][0].settings.server.shutdown_timeout
+
+    def give_up() -> None:
+        for server in servers:
+            server.simulator.abort_all()
+            loop.call_later(_LAST_WORDS_S, server.cut_connections)
+
+    def on_signal() -> None:
+        if servers[0].should_exit:
+            give_up()
+            return
+        if running := sum(server.simulator.engine.num_unfinished for server in servers):
+            logger.info("Draining %d requests for up to %g s; signal again to abort them", running, timeout)
+        for server in servers:
+            server.should_exit = True
+        loop.call_later(timeout, give_up)
+
+    for signal_number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(signal_number, on_signal)
+    for _, listener in ranks:
+        try:
+            listener.listen(_BACKLOG)
+        except OSError as error:  # another process that was starting at the same time got there first
+            raise _cannot_listen("", listener.getsockname()[1], error) from None
+    on_started()
+    await asyncio.gather(*(server.serve([listener]) for server, (_, listener) in zip(servers, ranks, strict=True)))
+
+
+def _allow_many_connections() -> None:
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        wanted = 65_536 if hard == resource.RLIM_INFINITY else hard
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

@@ -1,0 +1,56 @@
+"""/tokenize and /detokenize."""
+
+from typing import Annotated
+
+from pydantic import BaseModel, Field
+
+from app.errors import RequestError
+from app.http.openai.conversation import ChatInput, Messages
+from app.http.routing import Call, Response, Routes, json_response
+
+routes = Routes()
+
+
+class TokenizeRequest(ChatInput):
+    model: str | None = None
+    prompt: str | None = None
+    messages: Messages | None = None  # type: ignore[assignment]
+    return_token_strs: bool | None = False
+
+
+class DetokenizeRequest(BaseModel, defer_build=True):
+    model: str | None = None
+    tokens: list[Annotated[int, Field(ge=0, lt=2**63)]] = Field(fail_fast=True)
+
+
+@routes.post("/tokenize", TokenizeRequest)
+async def tokenize(call: Call, body: TokenizeRequest) -> Response:
+    """The token ids of a `prompt`, or of `messages` under the chat template."""
+    simulator = call.simulator
+    simulator.models.resolve(body.model)
+
+    def answer() -> Response:
+        if body.prompt is not None:
+            special = body.add_special_tokens is not False
+            token_ids = simulator.prompts.from_text(body.prompt, None, add_special_tokens=special).token_ids.tolist()
+        elif body.messages is not None:
+            token_ids = body.to_prompt(simulator, None).token_ids.tolist()
+        else:
+            raise RequestError.of_status(400, "Either prompt or messages is required.", "body.prompt")
+        return json_response(
+            {
+                "count": len(token_ids),
+                "max_model_len": simulator.spec.max_model_len,
+                "tokens": token_ids,
+                "token_strs": simulator.tokenizer.token_strings(token_ids) if body.return_token_strs else None,
+            }
+        )
+
+    return await call.compute(answer)
+
+
+@routes.post("/detokenize", DetokenizeRequest)
+async def detokenize(call: Call, body: DetokenizeRequest) -> Response:
+    """The text of token ids."""
+    call.simulator.models.resolve(body.model)
+    return await call.compute(lambda: json_response({"prompt": call.simulator.tokenizer.decode(body.tokens)}))

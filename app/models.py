@@ -1,0 +1,37 @@
+"""The names that a request may ask for: the base model's and the adapters'."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from app.errors import RequestError
+from app.settings.sections import LoraModule, ModelSettings
+from kvcache.scope import LoraAdapter
+
+
+@dataclass(frozen=True, slots=True)
+class ServedModel:
+    name: str  # as replies state it
+    lora: LoraAdapter | None = None
+
+
+def number_adapters(modules: Iterable[LoraModule]) -> dict[str, LoraAdapter]:
+    return {module.name: LoraAdapter(module.name, module.path, id_) for id_, module in enumerate(modules, 1)}
+
+
+class ServedModels:
+    def __init__(self, settings: ModelSettings) -> None:
+        self.root = settings.model
+        self.names = list(dict.fromkeys(settings.served_model_name)) or [settings.model]
+        self.base = ServedModel(self.names[0])
+        self.adapters = number_adapters(settings.lora_modules)
+        self._parents = {module.name: module.base_model_name for module in settings.lora_modules}
+
+    def resolve(self, name: str | None) -> ServedModel:
+        if not name or name in self.names:
+            return self.base
+        if adapter := self.adapters.get(name):
+            return ServedModel(name, adapter)
+        raise RequestError(f"The model `{name[:200]}` does not exist.", "model", status=404, kind="NotFoundError")
+
+    def parent_of(self, adapter: LoraAdapter) -> str:
+        return self._parents.get(adapter.name) or self.base.name

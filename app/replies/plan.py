@@ -1,0 +1,89 @@
+"""Reads a script to the engine, and decides where and why the reply ends."""
+
+from app.generation.params import SamplingParams
+from app.replies.script import Passage, Script
+from app.replies.stop_strings import StopStrings
+from engine.sequence import FinishReason
+
+
+class ReplyPlan:
+    """Lazy: only the tokens that the engine has taken exist. Output token `i` adds `deltas[i]` to the reply."""
+
+    __slots__ = (
+        "_eos",
+        "_eos_at",
+        "_keep_stop",
+        "_min_tokens",
+        "_script",
+        "_stop_ids",
+        "_stop_ids_from",
+        "_stop_strings",
+        "deltas",
+        "max_tokens",
+        "pieces",
+        "stop_reason",
+    )
+
+    def __init__(
+        self,
+        script: Script,
+        params: SamplingParams,
+        max_tokens: int,
+        eos: Passage,
+        eos_at: int | None,
+        stop_ids: frozenset[int],
+        stop_ids_from: int,
+    ) -> None:
+        """`eos` is said as output token number `eos_at`. From number `stop_ids_from` on, `stop_ids` end the reply."""
+        self._script = script
+        self._eos = eos
+        self._eos_at = max_tokens if eos_at is None else eos_at
+        self._stop_ids = stop_ids
+        self._stop_ids_from = stop_ids_from
+        self._min_tokens = params.min_tokens or 0
+        self._keep_stop = bool(params.include_stop_str_in_output)
+        self._stop_strings = StopStrings(params.stop_strings, keep_match=self._keep_stop) if params.stop else None
+        self.max_tokens = max_tokens
+        self.pieces: list[str] = []  # each token's own text
+        self.deltas: list[str] = []
+        self.stop_reason: str | int | None = None
+
+    def take(self, count: int) -> tuple[list[int], FinishReason | None]:
+        start = len(self.pieces)
+        stop = min(start + count, self.max_tokens)
+        token_ids, pieces = self._script.read(start, min(stop, self._eos_at))
+        reason = FinishReason.LENGTH if stop == self.max_tokens else None
+        if stop > self._eos_at:
+            token_ids += self._eos.token_ids
+            pieces += self._eos.pieces
+            reason = FinishReason.STOP
+        if self._stop_ids and (index := self._find_stop_id(token_ids, start)) is not None:
+            del token_ids[index + 1 :], pieces[index + 1 :]
+            reason, self.stop_reason = FinishReason.STOP, token_ids[index]
+
+        deltas = [*pieces[:-1], ""] if reason is FinishReason.STOP and not self._keep_stop else pieces
+        if self._stop_strings:
+            deltas, match = self._apply_stop_strings(self._stop_strings, deltas, start, last=reason is not None)
+            if match is not None:
+                del token_ids[len(deltas) :], pieces[len(deltas) :]
+                reason, self.stop_reason = FinishReason.STOP, match
+        self.pieces += pieces
+        self.deltas += deltas
+        return token_ids, reason
+
+    def _find_stop_id(self, token_ids: list[int], start: int) -> int | None:
+        candidates = range(max(0, self._stop_ids_from - start), min(len(token_ids), self._eos_at - start))
+        return next((index for index in candidates if token_ids[index] in self._stop_ids), None)
+
+    def _apply_stop_strings(
+        self, stop_strings: StopStrings, pieces: list[str], start: int, *, last: bool
+    ) -> tuple[list[str], str | None]:
+        deltas = []
+        for position, piece in enumerate(pieces, start):
+            delta, match = stop_strings.feed(piece, search=position >= self._min_tokens)
+            deltas.append(delta)
+            if match is not None:
+                return deltas, match
+        if last:
+            deltas[-1] += stop_strings.flush()
+        return deltas, None

@@ -1,0 +1,28 @@
+"""Finds stop strings in text that arrives a token at a time."""
+
+
+class StopStrings:
+    """Holds back the tail that might yet turn out to begin a stop string, as vLLM does."""
+
+    def __init__(self, stop: list[str], *, keep_match: bool) -> None:
+        self._stop = stop
+        self._keep_match = keep_match
+        self._window = max(map(len, stop)) - 1
+        self._tail = ""
+
+    def feed(self, piece: str, *, search: bool) -> tuple[str, str | None]:
+        """The text that can go out now, and the stop string that this piece completes, if any."""
+        num_old = len(self._tail)
+        text = self._tail + piece
+        if search:
+            starts = [(text.find(stop, max(0, num_old - len(stop) + 1)), stop) for stop in self._stop]
+            if matches := [(start, stop) for start, stop in starts if start >= 0]:
+                start, stop = min(matches, key=lambda match: match[0] + len(match[1]))
+                self._tail = ""
+                return text[num_old : start + len(stop)] if self._keep_match else text[:start], stop
+        cut = max(0, len(text) - self._window)
+        self._tail = text[cut:]
+        return piece if self._keep_match else text[:cut], None
+
+    def flush(self) -> str:
+        return "" if self._keep_match else self._tail

@@ -1,0 +1,1 @@
+"""One set of settings behind flags, environment variables and config files."""

@@ -1,0 +1,80 @@
+"""Reads flags as both vLLM (argparse) and llm-d-inference-sim (pflag) do, which no one library does."""
+
+import json
+from collections import deque
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from app.errors import UsageError
+from app.settings.flags import Flag, find_flag, is_flag
+
+
+@dataclass(frozen=True)
+class Given:
+    """A value that is not yet validated, and where the user wrote it."""
+
+    flag: Flag
+    value: Any
+    origin: str
+
+
+@dataclass
+class CommandLine:
+    given: dict[str, Given] = field(default_factory=dict)
+    positionals: list[str] = field(default_factory=list)
+
+
+def parse_command_line(arguments: list[str]) -> CommandLine:
+    line, words = CommandLine(), deque(arguments)
+    while words:
+        word = words.popleft()
+        if not is_flag(word):
+            if word.strip():  # manifests leave "" where a variable was empty
+                line.positionals.append(word)
+            continue
+        if word.startswith("-O") and len(word) > 2:  # vLLM's -O3
+            word = "--optimization-level=" + word[2:].lstrip("=")
+        spelled, equals, inline = word.partition("=")
+        spelling, *keys = spelled.split(".")
+        flag, negated = find_flag(spelling)
+        value = _take_value(flag, spelling, negated, inline if equals else None, words)
+        earlier = line.given[flag.name].value if flag.name in line.given else None
+        if keys:
+            value = _with_nested(earlier, keys, value)
+        elif flag.arity == "+":
+            value = (earlier or []) + value
+        line.given[flag.name] = Given(flag, value, spelling)
+    return line
+
+
+def _take_value(flag: Flag, spelling: str, negated: bool, inline: str | None, words: deque[str]) -> Any:
+    if flag.arity == "0":
+        if inline is None and words and words[0].lower() in ("true", "false"):
+            inline = words.popleft()
+        return False if negated else True if inline is None else inline
+    values = [] if inline is None else [inline]
+    while words and not is_flag(words[0]) and (flag.arity == "+" or not values):
+        values.append(words.popleft())
+    if flag.arity == "+":
+        return [value for value in values if value]
+    if values:
+        return values[0]
+    if flag.arity == "?" or flag.name == "hf_token":  # vLLM's bare --hf-token asks for the saved login
+        return None
+    raise UsageError(f"{spelling} needs a value")
+
+
+def _with_nested(earlier: Any, keys: list[str], value: Any) -> dict[str, Any]:
+    """vLLM's `--kv-events-config.topic x` sets one key of a JSON flag."""
+    earlier = _maybe_json(earlier)
+    merged = dict(earlier) if isinstance(earlier, dict) else {}
+    key = keys[0].replace("-", "_")
+    merged[key] = _with_nested(merged.get(key), keys[1:], value) if keys[1:] else _maybe_json(value)
+    return merged
+
+
+def _maybe_json(value: Any) -> Any:
+    with suppress(ValueError, TypeError, RecursionError):
+        return json.loads(value)
+    return value

@@ -1,0 +1,37 @@
+"""Reads `--config`: a YAML mapping from flag names to values."""
+
+from pathlib import Path
+
+from app.errors import UsageError
+from app.settings.command_line import Given
+from app.settings.flags import CONFIG_FLAG, find_flag
+
+
+def read_config_file(path: str) -> dict[str, Given]:
+    import yaml
+
+    try:
+        content = yaml.safe_load(Path(path).read_bytes())  # given bytes, PyYAML honours a byte order mark
+    except OSError as error:
+        raise UsageError(f"cannot read the config file {path}: {error.strerror}") from None
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise UsageError(f"{path}{line}: not valid YAML: {error.problem}") from None
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        raise UsageError(f"{path}: not valid YAML: {error}") from None
+    if not isinstance(content, dict | None):
+        raise UsageError(f"{path}: expected lines of the form 'name: value'")
+
+    given = {}
+    for key, value in (content or {}).items():
+        try:
+            flag, negated = find_flag("--" + str(key).strip().lstrip("-").lower(), allow_prefix=False)
+        except UsageError as error:
+            raise UsageError(f"{path}: {str(error).replace('flag --', 'key ').replace('mean --', 'mean ')}") from None
+        if flag is CONFIG_FLAG:
+            raise UsageError(f"{path}: a config file cannot name another")
+        if negated:
+            value = False if str(value).lower() in ("true", "yes", "on", "1") else None
+        if value is not None:
+            given[flag.name] = Given(flag, value, f"{path}: {key}")
+    return given

@@ -1,0 +1,55 @@
+"""The two command lines differ in their defaults and in nothing else."""
+
+from typing import Any
+
+from app.settings.sections import Dialect, Settings
+from engine.factory import EngineSpec
+from kvcache.manager import UNLIMITED_BLOCKS
+
+# The sections declare vLLM's defaults. These are llm-d-inference-sim's.
+LLM_D_DEFAULTS: dict[str, Any] = {
+    "max_model_len": 1024,
+    "seed": None,
+    "require_json_content_type": False,
+    "http_keep_alive_timeout": "10m",
+    "default_completion_tokens": 0,
+    "max_waiting_queue_length": 1000,
+    "max_num_seqs": 5,
+    "enable_prefix_caching": False,
+    "prefix_caching_hash_algo": "xxh64",
+    "zmq_endpoint": "tcp://127.0.0.1:5557",
+    "use_vllm_map_event_format": False,
+    "lora_in_extra_keys": False,
+}
+
+_DEFAULT_NUM_BLOCKS: dict[Dialect, int] = {"vllm": 16_384, "llm-d": 1024}
+_FALLBACK_MAX_MODEL_LEN = 131_072
+
+
+def engine_spec(settings: Settings, model_max_len: int | None) -> EngineSpec:
+    """Settle the sizes that depend on the model."""
+    max_model_len = settings.model.max_model_len or model_max_len or _FALLBACK_MAX_MODEL_LEN
+    return EngineSpec(
+        settings.model.model,
+        max_model_len,
+        _usable_blocks(settings, max_model_len),
+        settings.scheduler,
+        settings.cache,
+        settings.latency,
+    )
+
+
+def reported_num_blocks(settings: Settings, max_model_len: int) -> int:
+    """The pool's size as the metrics state it: the number that the user gave, and never an unlimited one."""
+    cache = settings.cache
+    full_context = -(-max_model_len // cache.block_size)
+    default = max(_DEFAULT_NUM_BLOCKS[settings.model.defaults], full_context)
+    return cache.num_gpu_blocks_override or cache.kv_cache_size or default
+
+
+def _usable_blocks(settings: Settings, max_model_len: int) -> int:
+    if settings.cache.num_gpu_blocks_override:
+        return settings.cache.num_gpu_blocks_override - 1
+    if settings.model.defaults == "llm-d" and not settings.cache.enable_prefix_caching:
+        return UNLIMITED_BLOCKS
+    return reported_num_blocks(settings, max_model_len)

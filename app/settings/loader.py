@@ -1,0 +1,102 @@
+"""From flags, the environment and a config file, in that order of precedence, to validated settings."""
+
+import json
+import re
+from collections.abc import Collection, Mapping
+from decimal import Decimal
+from typing import Any, get_args
+
+from pydantic import BaseModel, PlainSerializer, SecretStr, ValidationError
+
+from app.errors import UsageError
+from app.settings.command_line import CommandLine, Given
+from app.settings.config_file import read_config_file
+from app.settings.dialects import LLM_D_DEFAULTS
+from app.settings.flags import CONFIG_FLAG, SECTIONS, Flag, own_flags
+from app.settings.sections import ENVIRONMENT, Dialect, Settings
+
+# vLLM's `32k` and `32K`, and the `1.001001e+08` that Helm makes of a large integer.
+_SPELLED_INTEGER = re.compile(r"(-?\d{1,30}(?:\.\d{1,30})?(?:[eE]\+?\d{1,2})?)([kKmMgG]?)")
+_MULTIPLIERS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "K": 2**10, "M": 2**20, "G": 2**30}
+
+
+def load_settings(
+    line: CommandLine, environ: Mapping[str, str], dialect: Dialect, sections: Collection[str]
+) -> tuple[Settings, list[str]]:
+    """The settings of a command that uses `sections`, and the flags that were given but have no effect on it."""
+    flags, given = own_flags(), dict(line.given)
+    config = given.pop(CONFIG_FLAG.name, None)
+    from_environment = {
+        name: Given(flags[name], environ[variable], variable)
+        for variable, name in ENVIRONMENT.items()
+        if environ.get(variable) and flags[name].section in sections
+    }
+    given = (read_config_file(str(config.value)) if config else {}) | from_environment | given
+
+    chosen = given["defaults"].value if "defaults" in given else dialect
+    defaults = {"defaults": dialect} | (LLM_D_DEFAULTS if chosen == "llm-d" else {})
+    values: dict[str | None, dict[str, Any]] = {section: {} for section in SECTIONS}
+    for name, value in defaults.items():
+        values[flags[name].section][name] = value
+    for name, item in given.items():
+        if item.flag.section in sections:
+            values[item.flag.section][name] = _normalize(item)
+
+    validated: dict[str, Any] = {name: _validate(model, values[name], given) for name, model in SECTIONS.items()}
+    settings = Settings(**validated)
+    ignored = [item.flag for item in given.values() if item.flag.section not in sections]
+    ignored += [flags[name] for name in settings.latency.unused()]
+    return settings, [flag.spelling for flag in ignored]
+
+
+def is_duration(flag: Flag) -> bool:
+    return flag.field is not None and any(isinstance(item, PlainSerializer) for item in flag.field.metadata)
+
+
+def _normalize(item: Given) -> Any:
+    """Undo the differences between a flag's text and YAML's guesses at its type."""
+    flag, value = item.flag, item.value
+    if flag.takes_json and isinstance(value, str):
+        return _parse_json(value, item.origin)
+    if flag.arity == "+":
+        values = value if isinstance(value, list) else [value]
+        if len(values) == 1 and str(values[0]).startswith('["'):  # how vLLM takes --allowed-origins
+            values = _parse_json(values[0], item.origin)
+        return [_as_text(member) for member in values] if _is_text(get_args(flag.value_type)[0]) else values
+    if _is_text(flag.value_type):
+        return _as_text(value)
+    if isinstance(value, bool) and flag.arity != "0":
+        return str(value)  # so that it is refused, not read as 0 or 1
+    if flag.value_type is int and not is_duration(flag) and (match := _SPELLED_INTEGER.fullmatch(str(value).strip())):
+        number = Decimal(match[1]) * _MULTIPLIERS[match[2]]
+        return int(number) if number == number.to_integral_value() else value
+    return value
+
+
+def _is_text(kind: Any) -> bool:
+    return kind in (str, SecretStr)
+
+
+def _as_text(value: Any) -> Any:
+    return value if value is None or isinstance(value, str | list | dict) else str(value)
+
+
+def _parse_json(text: str, origin: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{origin}: not valid JSON: {error}") from None
+
+
+def _validate(model: type[BaseModel], values: dict[str, Any], given: dict[str, Given]) -> BaseModel:
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        first = error.errors()[0]
+        message = first["msg"].removeprefix("Value error, ")
+        if not first["loc"]:
+            raise UsageError(message) from None
+        name, *inner = map(str, first["loc"])
+        place = ".".join([given[name].origin, *(key for key in inner if not key.isdigit())])
+        shown = "" if name in ("api_key", "hf_token") else f" (got {first['input']!r:.100})"
+        raise UsageError(f"{place}: {message[0].lower()}{message[1:]}{shown}") from None

@@ -1,0 +1,79 @@
+"""Describes the settings: for `--help`, and as the table in docs/settings.md."""
+
+import shutil
+import textwrap
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any, Literal, get_args, get_origin
+
+from app.settings.dialects import LLM_D_DEFAULTS
+from app.settings.flags import SECTIONS, Flag, own_flags
+from app.settings.loader import is_duration
+from app.settings.sections import ENVIRONMENT
+from engine.duration import format_duration
+
+_METAVARS = {int: "N", float: "X", Path: "FILE"}
+
+
+def help_text(usage: str, sections: Collection[str]) -> str:
+    width = min(shutil.get_terminal_size().columns, 110)
+    lines = [usage.strip(), "", "Every flag is also a key of the YAML file given with --config FILE."]
+    for title, flags in _by_section(sections):
+        lines += ["", f"{title}:"]
+        for flag in flags:
+            notes = [f"Default: {default}."] if (default := _default(flag)) else []
+            if flag.name in LLM_D_DEFAULTS:
+                notes.append(f"With llm-d's defaults: {_show(LLM_D_DEFAULTS[flag.name])}.")
+            lines.append(f"  {', '.join([flag.spelling, *flag.aliases])} {_metavar(flag)}".rstrip())
+            text = " ".join([_description(flag), *notes])
+            lines += textwrap.wrap(text, width, initial_indent=" " * 6, subsequent_indent=" " * 6)
+    return "\n".join(lines)
+
+
+def markdown_tables() -> str:
+    lines = []
+    for title, flags in _by_section(SECTIONS):
+        lines += [f"### {title}", "", "| Flag | Default | With llm-d's defaults | Meaning |", "|---|---|---|---|"]
+        for flag in flags:
+            names = ", ".join(f"`{name}`" for name in [f"{flag.spelling} {_metavar(flag)}".strip(), *flag.aliases])
+            llm_d = _show(LLM_D_DEFAULTS[flag.name]) if flag.name in LLM_D_DEFAULTS else ""
+            cells = [names, _default(flag), llm_d, _description(flag)]
+            lines.append("| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |")
+        lines.append("")
+    return "\n".join(lines)
+
+
+def _by_section(sections: Collection[str]) -> Iterator[tuple[str, list[Flag]]]:
+    for section in sections:
+        title = SECTIONS[section].model_config.get("title") or section
+        yield title, [flag for flag in own_flags().values() if flag.section == section]
+
+
+def _description(flag: Flag) -> str:
+    assert flag.field is not None
+    variables = [f" Environment: {variable}." for variable, name in ENVIRONMENT.items() if name == flag.name]
+    return f"{flag.field.description}{''.join(variables)}"
+
+
+def _metavar(flag: Flag) -> str:
+    if flag.arity == "0":
+        return ""
+    if get_origin(flag.value_type) is Literal:
+        return "|".join(filter(None, get_args(flag.value_type)))
+    if flag.arity == "+":
+        return "VALUE..."
+    return "DURATION" if is_duration(flag) else "JSON" if flag.takes_json else _METAVARS.get(flag.value_type, "TEXT")
+
+
+def _default(flag: Flag) -> str:
+    assert flag.field is not None
+    default = flag.field.default
+    if is_duration(flag):
+        return format_duration(default) if default else ""
+    return "" if default in (None, "", [], {}) or flag.name == "defaults" else _show(default)
+
+
+def _show(value: Any) -> str:
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    return "unset" if value is None else " ".join(value) if isinstance(value, list) else str(value)
