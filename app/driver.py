@@ -30,7 +30,7 @@ class WallClockDriver:
     def _step(self) -> None:
         self._woken, self._timer = False, None
         now = monotonic_ns()
-        result = self._engine.step(now, max_work=_MAX_WORK, coalesce=True)
+        result = self._engine.step(now, max_work=_MAX_WORK, realtime=True)
         self._on_step(result, now)
         if result.wake_at is None or self._woken:
             return

@@ -17,12 +17,9 @@ from app.settings.dialects import engine_spec, reported_num_blocks
 from app.settings.sections import Settings
 from engine.duration import SECOND
 from engine.results import StepResult
-from engine.sequence import Sequence
 from metrics.families import Families
 from metrics.recorder import Recorder
 from tokenization.loader import LoadedModel
-
-Listener = Callable[[Choice], None]
 
 
 class Simulator:
@@ -39,31 +36,33 @@ class Simulator:
         self.metrics = Families(self.models.base.name, rank, spec.max_model_len, self._cache_config())
         self._recorder = Recorder(self.metrics, self.engine)
         self._driver = WallClockDriver(self.engine, self._on_step)
-        self._listeners: dict[Sequence, Listener] = {}
+        self._awaited: set[Choice] = set()
         self._publisher = create_publisher(settings, self.events_config, rank) if self.events_config else None
 
-    def start(self, generation: Generation, listener: Listener) -> None:
+    def start(self, generation: Generation, listener: Callable[[Choice], None]) -> None:
         """Admit every choice or none. `listener` is told whenever one has new tokens or has finished."""
         self._check_queue(len(generation.choices))
         request = generation.request
         self.metrics.render_duration[request.kind].observe((generation.ready_time - request.arrival_time) / SECOND)
         for choice in generation.choices:
-            self._listeners[choice] = listener
+            choice.listener = listener
+            self._awaited.add(choice)
             self.engine.add(choice)
         self._driver.wake()
 
     def cancel(self, generation: Generation) -> None:
         """The client has left. As in vLLM, the request then counts as neither finished nor aborted."""
         for choice in generation.choices:
-            if self._listeners.pop(choice, None):
+            if choice.listener:
+                self._forget(choice)
                 self.engine.abort(choice, time.monotonic_ns())
                 self._driver.wake()
 
     def abort_all(self) -> None:
         """End every request, with `abort` as its finish reason."""
         now = time.monotonic_ns()
-        for seq in self._listeners:
-            self.engine.abort(seq, now)
+        for choice in self._awaited:
+            self.engine.abort(choice, now)
         self._driver.wake()
 
     def reset_prefix_cache(self, *, preempt_running: bool) -> bool:
@@ -96,18 +95,21 @@ class Simulator:
 
     def _on_step(self, result: StepResult, now: int) -> None:
         """Metrics and events go out first, so that a client that has its reply finds them up to date."""
-        listeners = self._listeners
+        finished = [choice for choice in cast("list[Choice]", result.finished) if choice.listener]
         self._recorder.record_step(result, now)
-        for seq in result.finished:
-            if seq in listeners:
-                self._record_finish(cast(Choice, seq), now)
+        for choice in finished:
+            self._record_finish(choice, now)
         if result.kv_events and self._publisher:
             self._publisher.publish([event for _, events in result.kv_events for event in events])
-        for seq in result.outputs:
-            if listener := listeners.get(seq):
-                listener(seq)  # type: ignore[arg-type]  # every sequence is a Choice, and a cast would cost a call
-        for seq in result.finished:
-            listeners.pop(seq, None)
+        for choice in cast("dict[Choice, None]", result.outputs):
+            if choice.listener:
+                choice.listener(choice)
+        for choice in finished:
+            self._forget(choice)
+
+    def _forget(self, choice: Choice) -> None:
+        choice.listener = None
+        self._awaited.discard(choice)
 
     def _record_finish(self, choice: Choice, now: int) -> None:
         self._recorder.record_finish(choice, now)

@@ -2,8 +2,7 @@
 
 import sys
 from collections import Counter, deque
-from collections.abc import Callable, Iterable
-from heapq import heappop, heappush
+from collections.abc import Callable, Collection, Iterable
 from itertools import accumulate, islice, takewhile
 from operator import sub
 
@@ -11,6 +10,7 @@ from engine.latency import LatencyModel
 from engine.results import Batch, Passes, StepResult
 from engine.scheduler import Scheduler
 from engine.sequence import FinishReason, Sequence
+from engine.timers import Timers, fall_in_step
 
 _PLAN_AHEAD = 64
 
@@ -28,7 +28,7 @@ class Engine:
         self.latency = latency
         self._clock = -sys.maxsize
         self._inbox: deque[tuple[int, Callable[[Sequence, StepResult], None], Sequence]] = deque()
-        self._timers: list[tuple[int, int, Sequence]] = []  # delayed sequences, by when their token takes effect
+        self._timers = Timers()
         self._in_flight: Passes | None = None
         self._stalled = False  # the last attempt scheduled nothing, and nothing has happened since
         self._num_added = 0
@@ -55,14 +55,15 @@ class Engine:
         preempted = list(reversed(self.scheduler.running)) if preempt_running else []
         for seq in preempted:
             self.scheduler.preempt(seq)
+            self._timers.discard(seq)
         self._stalled = False
         return preempted if self.cache.reset() else None
 
-    def step(self, now: int, *, max_work: int = sys.maxsize, coalesce: bool = False) -> StepResult:
+    def step(self, now: int, *, max_work: int = sys.maxsize, realtime: bool = False) -> StepResult:
         """Do everything that is due by `now`, or stop after the pass that brings the tokens computed to `max_work`.
 
-        Where passes take no time, each deadline gets a pass of its own. With `coalesce`, one pass serves all that are
-        due: far cheaper for a wall clock, which cannot tell them apart anyway.
+        Where passes take no time, each deadline gets a pass of its own. A wall clock cannot tell close deadlines
+        apart, so in `realtime` one pass serves all that are due, and a crowd of sequences falls in step.
         """
         result = StepResult()
         while max_work > 0:
@@ -71,19 +72,22 @@ class Engine:
                 if start is None or start > now:
                     break
                 self._clock = start
-                self._take_in(now if coalesce and not self.latency.times_passes else start, result)
-                if not self.latency.delays_decode and (work := self._run_decode_passes(now, max_work, result)):
+                self._take_in(now if realtime and not self.latency.times_passes else start, realtime, result)
+                if not self.latency.nominal_gap and (work := self._run_decode_passes(now, max_work, result)):
                     max_work -= work
                     continue
                 batch = self.scheduler.schedule(self._clock)
                 self._stalled = not (batch.scheduled or batch.preempted)
                 if self._stalled:
+                    max_work -= len(result.outputs) if realtime else 0  # coasting is work too
                     continue
+                for seq in batch.preempted:
+                    self._timers.discard(seq)
                 self._in_flight = Passes(batch, self._clock, [self._clock + self.latency.pass_time(batch)])
             if self._in_flight.ends[0] > now:
                 break
             max_work -= max(1, sum(self._in_flight.batch.scheduled.values()))
-            self._end_pass(self._in_flight, result)
+            self._end_pass(self._in_flight, realtime, result)
         if self._in_flight is not None:
             result.wake_at = self._in_flight.ends[0]
         else:
@@ -100,39 +104,54 @@ class Engine:
 
     def _next_due(self) -> int | None:
         """When the next arrival, abort or end of a delay is due."""
-        timers, inbox = self._timers, self._inbox
-        while timers and not self._is_delayed_until(timers[0][2], timers[0][0]):
-            heappop(timers)
-        if timers and inbox:
-            return min(timers[0][0], inbox[0][0])
-        return timers[0][0] if timers else inbox[0][0] if inbox else None
+        timer = self._timers.next_time()
+        if not self._inbox:
+            return timer
+        return self._inbox[0][0] if timer is None else min(timer, self._inbox[0][0])
 
-    def _is_delayed_until(self, seq: Sequence, deadline: int) -> bool:
-        """A timer outlives its delay when the sequence is preempted or aborted."""
-        return seq.due_time == deadline and seq in self.scheduler.running and seq not in self.scheduler.ready
-
-    def _take_in(self, horizon: int, result: StepResult) -> None:
-        timers, inbox, running, ready = self._timers, self._inbox, self.scheduler.running, self.scheduler.ready
-        woken = []
-        while timers and timers[0][0] <= horizon:
-            deadline, _, seq = heappop(timers)
-            if seq.due_time == deadline and seq in running and seq not in ready:  # `_is_delayed_until`, inlined
-                ready[seq] = None
-                woken.append(seq)
-        if woken:
-            self._clock = max(self._clock, woken[-1].due_time)
-            self._emit(woken, result)
+    def _take_in(self, horizon: int, realtime: bool, result: StepResult) -> None:
+        woken: list[Sequence] = []
+        num_due = 0
+        for time, cohort in self._timers.pop_due(horizon):
+            self._clock = max(self._clock, time)
+            num_due += len(cohort)
+            woken += self._coast(cohort, time, result) if realtime else cohort
+        if num_due:
+            self.scheduler.ready |= dict.fromkeys(woken)
+            self._emit(woken, result, num_due)
+        inbox = self._inbox
         while inbox and inbox[0][0] <= horizon:
             time, handle, seq = inbox.popleft()
             if time > self._clock:
                 self._clock = time
             handle(seq, result)
 
+    def _coast(self, cohort: dict[Sequence, None], time: int, result: StepResult) -> list[Sequence]:
+        """Most tokens are no sequence's first or last, and neither start nor fill a block, so the scheduler has nothing
+        to decide. Hand those out and start their next delay in one go; return the other sequences.
+        """
+        gap = self.latency.nominal_gap
+        others, due_time = [], time + gap
+        for seq in cohort:
+            if seq.num_tokens < seq.coast_until:
+                seq.num_tokens = seq.num_computed_tokens = seq.num_tokens + 1
+                seq.last_token_time, seq.due_time = time, due_time
+            else:
+                others.append(seq)
+        for seq in others:
+            del cohort[seq]
+        if cohort:
+            result.outputs |= cohort
+            _tally(result.token_gaps, [(gap, len(cohort))])
+            self._timers.add_cohort(cohort, due_time)
+        return others
+
     def _enqueue(self, seq: Sequence, result: StepResult) -> None:
         self.scheduler.waiting.add(seq)
 
     def _abort(self, seq: Sequence, result: StepResult) -> None:
         if seq.finish_reason is None:
+            self._timers.discard(seq)
             self._finish(seq, FinishReason.ABORT, result)
 
     def _finish(self, seq: Sequence, reason: FinishReason | None, result: StepResult) -> None:
@@ -142,36 +161,39 @@ class Engine:
         result.outputs[seq] = None
         result.finished.append(seq)
 
-    def _end_pass(self, passes: Passes, result: StepResult) -> None:
+    def _end_pass(self, passes: Passes, realtime: bool, result: StepResult) -> None:
         self._in_flight = None
         self._clock = end = passes.ends[0]
         result.passes.append(passes)
         if events := self.cache.take_events():
             result.kv_events.append((end, events))
         latency, ready, num_running = self.latency, self.scheduler.ready, len(self.scheduler.running)
-        undelayed = []
+        undelayed, sleep = [], self._timers.add
         for seq in passes.batch.scheduled:
             if seq.num_computed_tokens < seq.num_tokens:
                 continue
             if seq.num_prefill_tokens:
-                due_time = end + latency.prefill_delay(seq.num_prefill_tokens, num_running)
-                seq.num_prefill_tokens = 0
-            elif latency.delays_decode:
-                due_time = seq.last_token_time + latency.decode_delay(num_running)
+                seq.due_time = end + latency.prefill_delay(seq.num_prefill_tokens, num_running)
+                seq.num_prefill_tokens = seq.coast_until = 0
+            elif latency.nominal_gap:
+                seq.due_time = seq.last_token_time + latency.decode_delay(num_running)
+                if realtime and latency.is_steady:
+                    moved = not seq.in_step and fall_in_step(seq, latency.nominal_gap, num_running)
+                    seq.coast_until = 0 if moved else min(seq.table.covered_tokens, seq.num_planned_tokens - 1)
             else:
-                due_time = end
-            seq.due_time = due_time
-            if due_time > end:
+                seq.due_time = end
+            if seq.due_time > end:
                 del ready[seq]
-                heappush(self._timers, (due_time, seq.order, seq))
+                sleep(seq)
             else:
                 undelayed.append(seq)
         if undelayed:
-            self._emit(undelayed, result)
+            self._emit(undelayed, result, len(undelayed))
 
-    def _emit(self, seqs: list[Sequence], result: StepResult) -> None:
-        """Give each sequence its next token, at its `due_time`."""
-        outputs, gaps, num_tokens = result.outputs, result.token_gaps, len(seqs)
+    def _emit(self, seqs: Collection[Sequence], result: StepResult, num_tokens: int) -> None:
+        """Give each sequence its next token, at its `due_time`, in a round that generates `num_tokens` in all."""
+        outputs, gaps = result.outputs, result.token_gaps
+        result.num_generated_tokens += num_tokens
         for seq in seqs:
             if seq.num_tokens == seq.num_planned_tokens:
                 seq.plan_ahead(_PLAN_AHEAD)
@@ -189,7 +211,6 @@ class Engine:
             outputs[seq] = None
             if seq.num_tokens == seq.final_length:
                 self._finish(seq, seq.planned_finish_reason, result)
-        result.num_generated_tokens += len(seqs)
         _tally(result.iteration_tokens, [(num_tokens, 1)])
 
     def _run_decode_passes(self, now: int, max_work: int, result: StepResult) -> int:

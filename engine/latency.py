@@ -12,7 +12,8 @@ class LatencyModel:
     """Takes no time at all. A subclass charges either for passes or for each request's tokens."""
 
     times_passes = False
-    delays_decode = False
+    nominal_gap = 0  # between one sequence's tokens, before load and chance
+    is_steady = True  # neither of which changes it
 
     def pass_time(self, batch: Batch) -> int:
         return 0
@@ -55,20 +56,18 @@ class RequestLatency(LatencyModel):
         self._prefill_overhead = settings.time_to_first_token if constant else settings.prefill_overhead
         self._prefill_per_token = 0 if constant else settings.prefill_time_per_token
         self._prefill_std_dev = settings.time_to_first_token_std_dev if constant else settings.prefill_time_std_dev
-        self._gap = settings.inter_token_latency
+        self.nominal_gap = settings.inter_token_latency
         self._gap_std_dev = settings.inter_token_latency_std_dev
         self._slowdown_per_seq = (settings.time_factor_under_load - 1) / max(max_num_seqs - 1, 1)
         self._rng = rng
-        self.delays_decode = self._gap > 0
+        self.is_steady = not (self._gap_std_dev or self._slowdown_per_seq)
 
     def prefill_delay(self, num_uncached_tokens: int, num_running: int) -> int:
         mean = self._prefill_overhead + self._prefill_per_token * num_uncached_tokens
         return mean and self._draw(mean, self._prefill_std_dev, num_running)
 
     def decode_delay(self, num_running: int) -> int:
-        if self._gap_std_dev or self._slowdown_per_seq:
-            return self._draw(self._gap, self._gap_std_dev, num_running)
-        return self._gap
+        return self.nominal_gap if self.is_steady else self._draw(self.nominal_gap, self._gap_std_dev, num_running)
 
     def _draw(self, idle_mean: int, std_dev: int, num_running: int) -> int:
         mean = idle_mean * (1 + self._slowdown_per_seq * (num_running - 1))

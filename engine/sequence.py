@@ -30,10 +30,12 @@ class Sequence:
     __slots__ = (
         "_plan",
         "arrival_time",
+        "coast_until",
         "due_time",
         "final_length",
         "finish_reason",
         "first_token_time",
+        "in_step",
         "last_token_time",
         "lora_name",
         "max_tokens",
@@ -86,6 +88,8 @@ class Sequence:
         self.first_token_time: int | None = None
         self.last_token_time = arrival_time
         self.due_time = arrival_time  # when its next token takes effect
+        self.in_step = False
+        self.coast_until = 0  # up to this length, its tokens come at the nominal gap and need no scheduling
 
         self._plan = plan
         self.final_length = -1  # until the plan reveals it

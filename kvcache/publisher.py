@@ -13,6 +13,8 @@ from kvcache.wire import WireFormat
 
 END_OF_REPLAY = b"\xff" * 8
 _LINGER_MS = 500
+# Looking for new subscribers takes a system call. To them, the wait is part of connecting.
+_LOOK_INTERVAL_S = 0.01
 
 
 class EndpointError(OSError):
@@ -44,6 +46,7 @@ class EventPublisher:
         self._rank = rank
         self._batch_size = batch_size
         self._sequence = 0
+        self._next_look = 0.0
         self._subscriptions: set[bytes] = set()
         self._history: deque[tuple[int, bytes]] | None = None
         self._context = zmq.Context()
@@ -61,7 +64,10 @@ class EventPublisher:
             raise
 
     def publish(self, events: list[KVEvent]) -> None:
-        subscribed = self._has_subscribers()
+        if (now := time.monotonic()) >= self._next_look:
+            self._next_look = now + _LOOK_INTERVAL_S
+            self._read_subscriptions()
+        subscribed = bool(self._subscriptions)
         size = self._batch_size or len(events)
         for start in range(0, len(events), size):
             if subscribed or self._history is not None:
@@ -75,17 +81,16 @@ class EventPublisher:
             self._sequence += 1
 
     def close(self) -> None:
-        self._socket.close(linger=_LINGER_MS if self._has_subscribers() else 0)
+        self._socket.close(linger=_LINGER_MS if self._subscriptions else 0)
         self._context.term()
 
-    def _has_subscribers(self) -> bool:
+    def _read_subscriptions(self) -> None:
         while self._socket.get(zmq.EVENTS) & zmq.POLLIN.value:  # type: ignore[operator]
             message = self._socket.recv()
             if message.startswith(b"\x01"):
                 self._subscriptions.add(message[1:])
             elif message.startswith(b"\x00"):
                 self._subscriptions.discard(message[1:])
-        return bool(self._subscriptions)
 
     def _start_replay(self, endpoint: str, buffer_steps: int) -> None:
         socket = self._context.socket(zmq.ROUTER)

@@ -107,7 +107,10 @@ class BuiltinTokenizer:
         return packed + b"".join(map(_pack_id, self._scan(last))) if last else packed
 
     def _encode_word(self, word: str) -> bytes:
-        packed = b"".join(map(_pack_id, self._scan(word + " ")))
+        if word.isascii() and word.isalnum():
+            packed = _pack_id(self._learn(word + " "))
+        else:
+            packed = b"".join(map(_pack_id, self._scan(word + " ")))
         self._charge(len(word) + len(packed))
         return packed
 

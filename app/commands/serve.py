@@ -68,8 +68,8 @@ def take_model_argument(line: CommandLine, *, named: bool) -> Dialect:
 
 
 def tune_runtime() -> None:
-    # What start-up made lives for good, and a request leaves next to no cycles, so collections can be small and rare.
+    # Start-up's objects live for good, and requests leave next to no cycles, so full collections can be rare.
     gc.freeze()
-    gc.set_threshold(20_000)
+    gc.set_threshold(2000, 25, 50)
     gc.enable()
     sys.setswitchinterval(0.001)  # a thread that tokenizes must hand the GIL back before a token is late

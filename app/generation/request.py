@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from array import array
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -48,7 +49,7 @@ class ChoiceGroup:
 class Choice(Sequence):
     """A sequence, with its text and how much of that its client has been sent."""
 
-    __slots__ = ("chunk_template", "group", "index", "num_sent", "reply")
+    __slots__ = ("chunk_head", "chunk_tail", "deltas", "group", "index", "listener", "num_sent", "reply")
 
     def __init__(
         self, request: GenerationRequest, index: int, group: ChoiceGroup, tokens: TokenBlocks, reply: ReplyPlan
@@ -61,15 +62,17 @@ class Choice(Sequence):
         self.index = index
         self.group = group
         self.reply = reply
+        self.deltas = reply.deltas
         self.num_sent = 0
-        self.chunk_template: bytes | None = None  # a streamed chunk, with `%b` for one token's text as JSON
+        self.chunk_head = self.chunk_tail = b""  # a streamed chunk, before and after one token's text
+        self.listener: Callable[[Choice], None] | None = None  # while a client waits for it
 
     @property
     def stop_reason(self) -> str | int | None:
         return self.reply.stop_reason if self.finish_reason is FinishReason.STOP else None
 
     def text(self, start: int = 0, stop: int | None = None) -> str:
-        return "".join(self.reply.deltas[start : self.num_output_tokens if stop is None else stop])
+        return "".join(self.deltas[start : self.num_output_tokens if stop is None else stop])
 
 
 @dataclass(slots=True)

@@ -5,6 +5,7 @@ That doubles the cost of a token. So this protocol puts itself in the scope, whe
 and be called back.
 """
 
+import asyncio
 from collections.abc import Callable
 from typing import Any, cast
 
@@ -14,18 +15,37 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from app.errors import RequestError
 
 
+class Outbox(list[tuple[asyncio.Transport, bytes]]):
+    """Parts of chunked responses that were started through ASGI.
+
+    Every chunk of an engine step is rendered before any is written, which keeps the processor's caches warm for both.
+    """
+
+    def add_chunk(self, transport: asyncio.Transport, head: bytes, middle: bytes = b"", tail: bytes = b"") -> None:
+        """The three parts must not all be empty."""
+        if not self:
+            asyncio.get_running_loop().call_soon(self.flush)
+        size = len(head) + len(middle) + len(tail)
+        size_line = _SIZE_LINES[size] if size < 1024 else b"%x\r\n" % size
+        self.append((transport, b"".join((size_line, head, middle, tail, b"\r\n"))))
+
+    def flush(self) -> None:
+        for transport, data in self:
+            try:  # noqa: SIM105  # `suppress` would cost as much as all the rest
+                transport.write(data)
+            except RuntimeError:  # uvloop has closed the socket, and is about to call `connection_lost`
+                pass
+        self.clear()
+
+
+_SIZE_LINES = [b"%x\r\n" % size for size in range(1024)]
+outbox = Outbox()
+
+
 class Connection(HttpToolsProtocol):
-    paused = False  # the client is behind, and the socket's buffers are full
     closed = False
     on_close: Callable[[], None] | None = None
-    on_resume: Callable[[], None] | None = None
-
-    def write_chunk(self, data: bytes) -> None:
-        """Continue a chunked response that was started through ASGI. `data` must not be empty."""
-        try:
-            self.transport.write(b"%x\r\n%b\r\n" % (len(data), data))
-        except RuntimeError:  # uvloop has closed the socket, and is about to call `connection_lost`
-            self.paused = True
+    on_pressure: Callable[[bool], None] | None = None  # told when the socket's buffers fill, and when they have drained
 
     def on_message_begin(self) -> None:
         super().on_message_begin()
@@ -33,17 +53,17 @@ class Connection(HttpToolsProtocol):
 
     def pause_writing(self) -> None:
         super().pause_writing()
-        self.paused = True
+        if self.on_pressure:
+            self.on_pressure(True)
 
     def resume_writing(self) -> None:
         super().resume_writing()
-        self.paused = False
-        if self.on_resume:
-            self.loop.call_soon(self.on_resume)
+        if self.on_pressure:
+            self.on_pressure(False)
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
-        self.closed = self.paused = True
+        self.closed = True
         if self.on_close:
             self.on_close()
 

@@ -6,12 +6,13 @@ from collections.abc import Callable
 from random import getrandbits
 from typing import Any
 
-from orjson import dumps
+import orjson
 
 from app.errors import RequestError
 from app.generation.params import SamplingParams
 from app.generation.request import Choice
 from app.http.bodies import ClientLeftError
+from app.http.connection import outbox
 from app.http.responder import Responder
 from app.http.routing import LARGE_BODY, Call, Response, json_response
 
@@ -21,6 +22,21 @@ _STREAM_HEADERS = [(b"content-type", b"text/event-stream; charset=utf-8")]
 _MANY_CHOICES = 32
 _LONG_REPLY = 2048  # tokens; with logprobs, rendering this many takes milliseconds
 _EVENTS_PER_WRITE = 256
+
+
+class _Quoted(dict[str, bytes]):
+    """Tokens as JSON strings. Replies repeat the same few, and a hit is much cheaper than encoding."""
+
+    def __missing__(self, text: str) -> bytes:
+        quoted = bytes(memoryview(orjson.dumps(text)))  # a copy, without the room to grow that orjson leaves
+        if len(text) <= 64:
+            if len(self) >= 8192:
+                self.clear()
+            self[text] = quoted
+        return quoted
+
+
+_quoted = _Quoted()
 
 
 def request_id(call: Call, from_body: str | None) -> str:
@@ -60,7 +76,7 @@ async def generate(
             return None
         await delivery.done
     finally:
-        connection.on_close = connection.on_resume = None
+        connection.on_close = connection.on_pressure = None
         if delivery.num_open:
             call.simulator.cancel(generation)
     if connection.closed:
@@ -71,6 +87,8 @@ async def generate(
 
 
 class _Delivery:
+    __slots__ = ("done", "num_open")
+
     def __init__(self, responder: Responder) -> None:
         self.num_open = len(responder.generation.choices)
         self.done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
@@ -92,45 +110,54 @@ class _Delivery:
 class _Stream(_Delivery):
     """The engine's timer writes each token straight to the socket. A slow client costs only a position per choice."""
 
+    __slots__ = ("_behind", "_call", "_holding", "_interval", "_responder", "_socket_full", "_transport")
+
     def __init__(self, call: Call, responder: Responder) -> None:
         super().__init__(responder)
         self._call = call
-        self._connection = call.connection
+        self._transport = call.connection.transport
         self._responder = responder
         self._interval = (
             responder.generation.request.params.stream_interval or call.simulator.settings.api.stream_interval
         )
         self._behind: dict[Choice, None] = {}
-        self._holding = True  # until the headers are out, and between the writes of a long catch-up
+        self._socket_full = False
+        self._holding = True  # until the headers are out, while the socket is full, and during a long catch-up
 
     async def run(self) -> None:
         call = self._call
+        call.connection.on_pressure = self._on_pressure
         await call.send(
             {"type": "http.response.start", "status": 200, "headers": call.response_headers + _STREAM_HEADERS}
         )
-        self._connection.on_resume = self._catch_up
         self._catch_up()
         await self.done
+        outbox.flush()
         if self.num_open:
-            self._connection.transport.abort()
+            self._transport.abort()
         else:
             await call.send({"type": "http.response.body", "body": self._responder.closing_events()})
 
     def on_output(self, choice: Choice) -> None:
-        position, template = choice.num_sent, choice.chunk_template
-        if self._holding or self._connection.paused:
+        position, head = choice.num_sent, choice.chunk_head
+        if self._holding:
             self._behind[choice] = None
-        elif template and choice.num_tokens - choice.num_prompt_tokens == position + 1 and not choice.finish_reason:
+        elif head and choice.num_tokens - choice.num_prompt_tokens == position + 1 and not choice.finish_reason:
             choice.num_sent = position + 1
-            self._connection.write_chunk(template % dumps(choice.reply.deltas[position]))
+            outbox.add_chunk(self._transport, head, _quoted[choice.deltas[position]], choice.chunk_tail)
         else:
             self._behind[choice] = None
             self._catch_up()
 
+    def _on_pressure(self, socket_full: bool) -> None:
+        self._socket_full, self._holding = socket_full, True
+        if not socket_full:
+            asyncio.get_running_loop().call_soon(self._catch_up)
+
     def _catch_up(self) -> None:
-        self._holding = False
-        if self._connection.paused or self.done.done():
+        if self._socket_full or self.done.done():
             return
+        self._holding = False
         events: list[bytes] = []
         try:
             while self._behind and len(events) < _EVENTS_PER_WRITE:
@@ -143,7 +170,7 @@ class _Stream(_Delivery):
             self.finish()
             return
         if data := b"".join(events):
-            self._connection.write_chunk(data)
+            outbox.add_chunk(self._transport, data)
         if self._behind:
             self._holding = True
             asyncio.get_running_loop().call_soon(self._catch_up)
@@ -161,11 +188,11 @@ class _Stream(_Delivery):
                 return True
             if stop > available:
                 return True
-            if choice.chunk_template:
-                events.append(choice.chunk_template % dumps(choice.reply.deltas[start]))
+            if choice.chunk_head:
+                events.append(choice.chunk_head + _quoted[choice.deltas[start]] + choice.chunk_tail)
             else:
                 events.append(self._responder.events(choice, start, stop, last=False))
                 if self._interval > 1:
-                    choice.chunk_template = None
+                    choice.chunk_head = b""
             choice.num_sent = stop
         return False

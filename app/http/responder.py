@@ -24,7 +24,7 @@ class Responder(ABC):
     def events(self, choice: Choice, start: int, stop: int, *, last: bool) -> bytes:
         """The server-sent events for output tokens `start` to `stop` of a choice.
 
-        If further tokens differ only in their text, this sets `choice.chunk_template` and is not asked about them.
+        If further tokens differ only in their text, this calls `set_chunk_frame` and is not asked about them.
         """
 
     @abstractmethod
@@ -36,7 +36,6 @@ def data_event(content: Any) -> bytes:
     return b"data: %b\n\n" % orjson.dumps(content)
 
 
-def as_template(event: bytes) -> bytes:
-    """Make a `chunk_template` of an event whose last string is `TEXT_MARK`."""
-    head, _, tail = event.replace(b"%", b"%%").rpartition(orjson.dumps(TEXT_MARK))
-    return head + b"%b" + tail
+def set_chunk_frame(choice: Choice, event: bytes) -> None:
+    """Have the choice's further tokens sent as this event, whose last string is `TEXT_MARK`."""
+    choice.chunk_head, _, choice.chunk_tail = event.rpartition(orjson.dumps(TEXT_MARK))

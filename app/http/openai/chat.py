@@ -7,7 +7,7 @@ from app.generation.request import Choice, Generation, GenerationRequest
 from app.http.delivery import generate, request_id, request_priority
 from app.http.openai.common import OpenAIRequest, OpenAIResponder
 from app.http.openai.conversation import ChatInput
-from app.http.responder import TEXT_MARK, as_template, data_event
+from app.http.responder import TEXT_MARK, data_event, set_chunk_frame
 from app.http.routing import Call, Response, Routes
 from app.replies.logprobs import Candidate, Logprobs
 from app.simulator import Simulator
@@ -15,7 +15,7 @@ from app.simulator import Simulator
 routes = Routes()
 
 
-class ChatCompletionRequest(OpenAIRequest, ChatInput):
+class ChatCompletionRequest(OpenAIRequest, ChatInput, defer_build=False):  # so that the first request is on time
     max_completion_tokens: int | None = None
     logprobs: bool | None = False
     top_logprobs: int | None = 0
@@ -103,7 +103,7 @@ class ChatResponder(OpenAIResponder):
         event = data_event(chunk)
         if not last and self._chunks_differ_only_in_text:
             delta["content"] = TEXT_MARK
-            choice.chunk_template = as_template(data_event(chunk))
+            set_chunk_frame(choice, data_event(chunk))
         return opening + event
 
     def _opening_events(self) -> bytes:

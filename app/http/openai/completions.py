@@ -10,7 +10,7 @@ from app.generation.params import SamplingParams
 from app.generation.request import Choice, Generation, GenerationRequest, Prompt
 from app.http.delivery import generate, request_id, request_priority
 from app.http.openai.common import OpenAIRequest, OpenAIResponder
-from app.http.responder import TEXT_MARK, as_template, data_event
+from app.http.responder import TEXT_MARK, data_event, set_chunk_frame
 from app.http.routing import Call, Response, Routes
 from app.replies.logprobs import Logprobs
 from app.simulator import Simulator
@@ -22,7 +22,7 @@ TokenIds = Annotated[list[Annotated[int, Field(ge=0)]], _FAIL_FAST]
 PromptForms = TokenIds | Annotated[list[TokenIds], _FAIL_FAST] | str | Annotated[list[str], _FAIL_FAST]
 
 
-class CompletionRequest(OpenAIRequest):
+class CompletionRequest(OpenAIRequest, defer_build=False):  # so that the first request is on time
     prompt: PromptForms | None = None
     logprobs: int | None = None
     suffix: str | None = None
@@ -105,7 +105,7 @@ class CompletionResponder(OpenAIResponder):
         event = data_event(chunk)
         if not last and self._chunks_differ_only_in_text:
             entry["text"] = TEXT_MARK
-            choice.chunk_template = as_template(data_event(chunk))
+            set_chunk_frame(choice, data_event(chunk))
         return event
 
     def _entry(self, choice: Choice, start: int, stop: int, *, last: bool) -> dict[str, Any]:
