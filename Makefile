@@ -24,6 +24,7 @@ lint: $(VENV)/.dev
 format: $(VENV)/.dev
 	$(BIN)/ruff check --fix-only --quiet .
 	$(BIN)/ruff format .
+	$(BIN)/python -m app.settings.reference docs/settings.md
 
 bench: $(VENV)/.runtime
 	$(BIN)/python -m benchmarks.compare $(FLAGS)

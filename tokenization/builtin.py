@@ -13,7 +13,7 @@ from array import array
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 
-_TOKEN = re.compile(r"""(?:\w+|[{}:,\-.?!;@#$%^&*()+~/\\><\[\]="']|[^\x00-\x7f])[\t\n\f\r ]*""", re.ASCII)
+_TOKEN = re.compile(r"""(?:[{}:,\-.?!;@#$%^&*()+_~/\\><\[\]="']|\w+|[^\x00-\x7f])[\t\n\f\r ]*""", re.ASCII)
 # No token spans the end of this match, so text can be cut there.
 _GAP = re.compile(r" (?![\t\n\f\r ])")
 _SEGMENT_CHARS = 1024

@@ -75,6 +75,6 @@ class PromptBuilder:
             raise RequestError(
                 f"This model's maximum context length is {context} tokens. However, your prompt contains at least "
                 f"{length} input tokens, which leaves no room for a reply. Please reduce the length of the prompt.",
-                "input_tokens" if length > context else None,
+                "input_tokens" if length > context else "max_tokens",
             )
         return prompt

@@ -14,6 +14,7 @@ LLM_D_DEFAULTS: dict[str, Any] = {
     "http_keep_alive_timeout": "10m",
     "default_completion_tokens": 0,
     "max_waiting_queue_length": 1000,
+    "list_adapter_context": True,
     "max_num_seqs": 5,
     "enable_prefix_caching": False,
     "prefix_caching_hash_algo": "xxh64",

@@ -1,6 +1,7 @@
 """Describes the settings: for `--help`, and as the table in docs/settings.md."""
 
 import shutil
+import sys
 import textwrap
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -77,3 +78,8 @@ def _show(value: Any) -> str:
     if isinstance(value, bool):
         return "on" if value else "off"
     return "unset" if value is None else " ".join(value) if isinstance(value, list) else str(value)
+
+
+if __name__ == "__main__":  # `make format` keeps the page current
+    page = Path(sys.argv[1])
+    page.write_text(page.read_text().partition("### ")[0] + markdown_tables())

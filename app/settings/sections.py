@@ -79,6 +79,7 @@ class ApiSettings(BaseModel, frozen=True, title="Requests and replies"):
     enable_prompt_tokens_details: bool = Field(default=True, description="Report cached_tokens in the usage.")
     enable_force_include_usage: bool = Field(default=False, description="Put the usage in every streamed chunk.")
     return_tokens_as_token_ids: bool = Field(default=False, description="Spell tokens in logprobs as token_id:N.")
+    list_adapter_context: bool = Field(default=False, description="Give adapters a max_model_len in /v1/models.")
     exclude_tools_when_tool_choice_none: bool = Field(
         default=False, description="Leave tools out of the prompt when none may be called."
     )

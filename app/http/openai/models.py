@@ -14,11 +14,12 @@ async def list_models(call: Call) -> Response:
     """The served names, then the adapters."""
     models, context = call.simulator.models, call.simulator.spec.max_model_len
     cards = [_card(name, models.root, None, context) for name in models.names]
-    cards += [_card(lora.name, lora.path, models.parent_of(lora), context) for lora in models.adapters.values()]
+    lora_context = context if call.simulator.settings.api.list_adapter_context else None
+    cards += [_card(lora.name, lora.path, models.parent_of(lora), lora_context) for lora in models.adapters.values()]
     return json_response({"object": "list", "data": cards})
 
 
-def _card(name: str, root: str, parent: str | None, max_model_len: int) -> dict[str, Any]:
+def _card(name: str, root: str, parent: str | None, max_model_len: int | None) -> dict[str, Any]:
     created = int(time.time())
     permission = {
         "id": f"modelperm-{getrandbits(64):016x}",
