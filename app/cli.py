@@ -9,7 +9,7 @@ from typing import NoReturn
 
 from app.errors import UsageError
 
-_COMMANDS = ("serve", "replay", "events")
+_COMMANDS = ("serve", "replay", "events", "dataset")
 
 
 def main() -> NoReturn:
@@ -38,4 +38,4 @@ def _run(arguments: list[str]) -> None:
     else:
         from app.commands import serve
 
-        serve.run(arguments, named=False)
+        serve.run(["--help"] if arguments == ["help"] else arguments, named=False)

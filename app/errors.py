@@ -3,6 +3,8 @@
 from http import HTTPStatus
 from typing import Any
 
+from tokenization.base import PromptError, TokenizerUnavailableError
+
 
 class UsageError(Exception):
     """The command cannot start. Shown as one line."""
@@ -24,6 +26,12 @@ class RequestError(Exception):
     def of_status(cls, status: int, message: str, param: str | None = None) -> "RequestError":
         """vLLM's HTTP layer, unlike its API layer, names an error after its status."""
         return cls(message, param, status=status, kind=HTTPStatus(status).phrase)
+
+    @classmethod
+    def of_tokenizer(cls, error: PromptError | TokenizerUnavailableError) -> "RequestError":
+        if isinstance(error, PromptError):
+            return cls(str(error), error.param)
+        return cls(f"Cannot tokenize: {error}", status=503, kind="ServiceUnavailableError")
 
     def body(self) -> dict[str, Any]:
         return {"error": {"message": self.message, "type": self.kind, "param": self.param, "code": self.status}}

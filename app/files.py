@@ -10,17 +10,18 @@ from app.errors import UsageError
 
 
 @contextmanager
-def atomic_write(path: Path) -> Iterator[BinaryIO]:
+def atomic_path(path: Path, *, make_folder: bool = False) -> Iterator[Path]:
+    """A place to write, which becomes `path` if all goes well."""
     try:
         if path.exists() and not path.is_file():  # a pipe or a device, such as /dev/stdout, cannot be replaced
-            with path.open("wb") as file:
-                yield file
+            yield path
             return
         target = path.resolve()
+        if make_folder:
+            target.parent.mkdir(parents=True, exist_ok=True)
         draft = target.with_name(f".{target.name}.{os.getpid()}.tmp")
         try:
-            with draft.open("wb") as file:
-                yield file
+            yield draft
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)
@@ -28,3 +29,9 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
         raise
     except OSError as error:
         raise UsageError(f"cannot write {path}: {error.strerror}") from None
+
+
+@contextmanager
+def atomic_write(path: Path) -> Iterator[BinaryIO]:
+    with atomic_path(path) as draft, draft.open("wb") as file:
+        yield file

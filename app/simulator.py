@@ -1,50 +1,77 @@
-"""One simulated vLLM. Whatever the API, admission, cancellation, metrics and events happen here."""
+"""One simulated vLLM, or one rank of it. Whatever the API, admission, cancellation, metrics and events happen here."""
 
-import time
+import uuid
 from collections.abc import Callable
 from random import Random
+from time import monotonic_ns
 from typing import cast
 
+from app.control.panel import ControlPanel
+from app.datasets.reader import Dataset
 from app.driver import WallClockDriver
-from app.errors import RequestError
+from app.generation.admission import queue_refusal
 from app.generation.factory import GenerationFactory
 from app.generation.prompts import PromptBuilder
 from app.generation.request import Choice, Generation
 from app.models import ServedModels
 from app.publishing import create_publisher, events_config
 from app.replies.writer import ReplyWriter
-from app.settings.dialects import engine_spec, reported_num_blocks
+from app.reporting import Reporting
+from app.settings.dialects import engine_spec
 from app.settings.sections import Settings
 from engine.duration import SECOND
 from engine.results import StepResult
-from metrics.families import Families
-from metrics.recorder import Recorder
+from engine.sequence import FinishReason
 from tokenization.loader import LoadedModel
 
 
 class Simulator:
-    def __init__(self, settings: Settings, model: LoadedModel, *, port: int, rank: int = 0) -> None:
+    def __init__(
+        self, settings: Settings, model: LoadedModel, dataset: Dataset | None = None, *, port: int, rank: int = 0
+    ) -> None:
         self.settings = settings
+        self.port = port
+        self.rank = rank
+        self.ranks = {rank: self}  # all in this process
+        self.engine_id = str(uuid.uuid4())
         self.spec = spec = engine_spec(settings, model.max_model_len)
         self.tokenizer = model.tokenizer
+        self.tokenizes_remotely = model.render_service is not None
         self.models = ServedModels(settings.model)
-        self.events_config = events_config(settings, port)
-        self.engine = spec.create_engine(self._rng("latency", rank), emit_events=self.events_config is not None)
+        self.events_config = events_config(settings, port, rank)
+        self.engine = spec.create_engine(self.rng_for("latency"), emit_events=self.events_config is not None)
         self.prompts = PromptBuilder(model, settings.tokenizer, spec.max_model_len)
-        self.replies = ReplyWriter(model, settings.api.mode, self._rng("replies", rank))
+        self.replies = ReplyWriter(model, settings, dataset, self.rng_for("replies"))
         self.generations = GenerationFactory(spec, self.engine, self.replies, settings.api)
-        self.metrics = Families(self.models.base.name, rank, spec.max_model_len, self._cache_config())
-        self._recorder = Recorder(self.metrics, self.engine)
+        self.control = ControlPanel(self)
+        self.reporting = Reporting(settings, self.engine, self.models.base.name, rank, spec.max_model_len)
+        self.metrics = self.reporting.families
+        self._recorder = self.reporting.recorder
         self._driver = WallClockDriver(self.engine, self._on_step)
         self._awaited: set[Choice] = set()
         self._publisher = create_publisher(settings, self.events_config, rank) if self.events_config else None
 
+    def rng_for(self, purpose: str) -> Random:
+        seed = self.settings.model.seed
+        return Random(None if seed is None else f"{seed}/{self.rank}/{purpose}")
+
     def start(self, generation: Generation, listener: Callable[[Choice], None]) -> None:
         """Admit every choice or none. `listener` is told whenever one has new tokens or has finished."""
-        self._check_queue(len(generation.choices))
+        self.control.refuse_if_asleep()
+        if refusal := queue_refusal(self.engine, self.settings.api, len(generation.choices)):
+            self.metrics.admission_rejections["max_num_queued_reqs"].value += 1
+            raise refusal
         request = generation.request
-        self.metrics.render_duration[request.kind].observe((generation.ready_time - request.arrival_time) / SECOND)
+        if histogram := self.metrics.render_duration.get(request.kind):
+            histogram.observe((generation.ready_time - request.arrival_time) / SECOND)
+        if media := request.prompts[0].media:
+            self._recorder.record_media(item.identifier for item in media)
         for choice in generation.choices:
+            if request.cache_hit_threshold and self._hit_rate(choice) < request.cache_hit_threshold:
+                choice.finish_reason = FinishReason.CACHE_THRESHOLD
+                self._record_finish(choice, monotonic_ns())
+                listener(choice)
+                continue
             choice.listener = listener
             self._awaited.add(choice)
             self.engine.add(choice)
@@ -55,14 +82,15 @@ class Simulator:
         for choice in generation.choices:
             if choice.listener:
                 self._forget(choice)
-                self.engine.abort(choice, time.monotonic_ns())
+                self.engine.abort(choice, monotonic_ns())
                 self._driver.wake()
 
     def abort_all(self) -> None:
-        """End every request, with `abort` as its finish reason."""
-        now = time.monotonic_ns()
-        for choice in self._awaited:
+        """End every request at once, with `abort` as its finish reason."""
+        now = monotonic_ns()
+        for choice in sorted(self._awaited, key=lambda choice: choice.order):
             self.engine.abort(choice, now)
+        self.engine.cut_pass_short(now)
         self._driver.wake()
 
     def reset_prefix_cache(self, *, preempt_running: bool) -> bool:
@@ -71,27 +99,13 @@ class Simulator:
         self._driver.wake()
         return preempted is not None
 
-    def render_metrics(self) -> str:
-        self._recorder.refresh_gauges(time.time())
-        return self.metrics.registry.render()
-
     def close(self) -> None:
         if self._publisher:
             self._publisher.close()
 
-    def _check_queue(self, num_new: int) -> None:
-        limits, scheduler = self.settings.api, self.engine.scheduler
-        num_unfinished = self.engine.num_unfinished + num_new
-        if limits.max_num_queued_reqs is not None and num_unfinished > limits.max_num_queued_reqs:
-            self.metrics.admission_rejections["max_num_queued_reqs"].value += 1
-            raise RequestError.of_status(503, "The engine is busy. Try again later, or on another instance.")
-        if limits.max_waiting_queue_length is not None:
-            # Requests that the next pass will admit never wait.
-            num_placed = len(scheduler.running) if scheduler.waiting.sequences else scheduler.settings.max_num_seqs
-            if num_unfinished - num_placed > limits.max_waiting_queue_length:
-                self.metrics.admission_rejections["max_num_queued_reqs"].value += 1
-                message = f"The waiting queue is full: it holds {limits.max_waiting_queue_length} requests."
-                raise RequestError(message, status=429, kind="RateLimitError")
+    def _hit_rate(self, choice: Choice) -> float:
+        cache = self.engine.cache
+        return len(cache.find_hit(choice.tokens, choice.num_tokens)) * cache.block_size / choice.num_tokens
 
     def _on_step(self, result: StepResult, now: int) -> None:
         """Metrics and events go out first, so that a client that has its reply finds them up to date."""
@@ -118,22 +132,3 @@ class Simulator:
         group.longest_reply = max(group.longest_reply, choice.num_output_tokens)
         if group.num_finished == group.n:
             self._recorder.record_parent_request(group.n, group.longest_reply)
-
-    def _rng(self, purpose: str, rank: int) -> Random:
-        seed = self.settings.model.seed
-        return Random(None if seed is None else f"{seed}/{rank}/{purpose}")
-
-    def _cache_config(self) -> dict[str, str]:
-        cache = self.settings.cache
-        num_blocks = reported_num_blocks(self.settings, self.spec.max_model_len)
-        config = {
-            "block_size": cache.block_size,
-            "cache_dtype": "auto",
-            "enable_prefix_caching": cache.enable_prefix_caching,
-            "kv_cache_size_tokens": num_blocks * cache.block_size,
-            "num_cpu_blocks": None,
-            "num_gpu_blocks": num_blocks,
-            "num_gpu_blocks_override": cache.num_gpu_blocks_override,
-            "prefix_caching_hash_algo": cache.prefix_caching_hash_algo,
-        }
-        return {name: str(value) for name, value in config.items()}

@@ -2,6 +2,7 @@
 
 import logging
 import socket
+from collections.abc import Sequence
 
 from app.simulator import Simulator
 from engine.settings import LatencySettings
@@ -11,13 +12,15 @@ from kvcache.publisher import is_bind_endpoint
 logger = logging.getLogger(__name__)
 
 
-def log_summary(simulator: Simulator, listener: socket.socket) -> None:
+def log_summary(ranks: Sequence[tuple[Simulator, socket.socket]], *, secure: bool) -> None:
+    simulator, listener = ranks[0]
     settings, spec = simulator.settings, simulator.spec
     logger.info("Model:     %s, context %d, %s defaults", spec.model, spec.max_model_len, settings.model.defaults)
     logger.info("Tokenizer: %s", simulator.tokenizer.name)
     logger.info("Cache:     %s", _describe_cache(simulator))
     logger.info("Timing:    %s", _describe_timing(settings.latency))
-    logger.info("KV events: %s", _describe_events(simulator))
+    for rank, _ in ranks:
+        logger.info("KV events: %s", _describe_events(rank))
     longest = simulator.engine.scheduler.max_sequence_length
     if longest < spec.max_model_len:
         limit = "KV cache" if longest > spec.num_blocks * spec.cache.block_size else "token budget"
@@ -26,9 +29,10 @@ def log_summary(simulator: Simulator, listener: socket.socket) -> None:
             limit,
             longest - 1,
         )
-    host, port = listener.getsockname()[:2]
+    host = listener.getsockname()[0]
     host = "localhost" if host in ("::", "0.0.0.0") else f"[{host}]" if ":" in host else host
-    logger.info("Listening on http://%s:%d%s", host, port, "" if settings.server.host else " (all interfaces)")
+    urls = " ".join(f"{'https' if secure else 'http'}://{host}:{rank.port}" for rank, _ in ranks)
+    logger.info("Listening on %s%s", urls, "" if settings.server.host else " (all interfaces)")
 
 
 def _describe_cache(simulator: Simulator) -> str:

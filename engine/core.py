@@ -59,6 +59,12 @@ class Engine:
         self._stalled = False
         return preempted if self.cache.reset() else None
 
+    def cut_pass_short(self, now: int) -> None:
+        """Have the pass in flight end now, and make no tokens, because all its sequences are being aborted."""
+        if self._in_flight is not None and self._in_flight.ends[0] > now:
+            self._in_flight.ends[0] = now
+            self._in_flight.batch.scheduled.clear()
+
     def step(self, now: int, *, max_work: int = sys.maxsize, realtime: bool = False) -> StepResult:
         """Do everything that is due by `now`, or stop after the pass that brings the tokens computed to `max_work`.
 
@@ -173,7 +179,10 @@ class Engine:
             if seq.num_computed_tokens < seq.num_tokens:
                 continue
             if seq.num_prefill_tokens:
-                seq.due_time = end + latency.prefill_delay(seq.num_prefill_tokens, num_running)
+                if seq.remote_prefill and not seq.num_preemptions:
+                    seq.due_time = end + latency.transfer_delay(seq.num_prompt_tokens)
+                else:
+                    seq.due_time = end + latency.prefill_delay(seq.num_prefill_tokens, num_running)
                 seq.num_prefill_tokens = seq.coast_until = 0
             elif latency.nominal_gap:
                 seq.due_time = seq.last_token_time + latency.decode_delay(num_running)

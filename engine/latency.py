@@ -9,11 +9,22 @@ from engine.settings import LatencySettings
 
 
 class LatencyModel:
-    """Takes no time at all. A subclass charges either for passes or for each request's tokens."""
+    """Charges only for KV transfers. A subclass adds either the passes or each request's tokens."""
 
     times_passes = False
     nominal_gap = 0  # between one sequence's tokens, before load and chance
     is_steady = True  # neither of which changes it
+
+    def __init__(self, settings: LatencySettings, rng: Random) -> None:
+        self._settings = settings
+        self._rng = rng
+
+    def transfer_delay(self, num_prompt_tokens: int) -> int:
+        settings = self._settings
+        if settings.has_fixed_transfer_time:
+            return draw_delay(settings.kv_cache_transfer_latency, settings.kv_cache_transfer_latency_std_dev, self._rng)
+        mean = settings.kv_cache_transfer_time_per_token * num_prompt_tokens
+        return draw_delay(mean, settings.kv_cache_transfer_time_std_dev, self._rng)
 
     def pass_time(self, batch: Batch) -> int:
         return 0
@@ -32,7 +43,8 @@ class LatencyModel:
 class LinearLatency(LatencyModel):
     """A pass takes longer the more it computes and attends to, so stalls and saturation arise by themselves."""
 
-    def __init__(self, settings: LatencySettings) -> None:
+    def __init__(self, settings: LatencySettings, rng: Random) -> None:
+        super().__init__(settings, rng)
         self._overhead = settings.step_overhead
         self._per_token = settings.step_time_per_token
         self._per_context_token = settings.step_time_per_context_token
@@ -52,6 +64,7 @@ class RequestLatency(LatencyModel):
     """llm-d-inference-sim's formulas. Each sequence has its own delays, so no prefill stalls another's stream."""
 
     def __init__(self, settings: LatencySettings, max_num_seqs: int, rng: Random) -> None:
+        super().__init__(settings, rng)
         constant = settings.calculator == "constant"
         self._prefill_overhead = settings.time_to_first_token if constant else settings.prefill_overhead
         self._prefill_per_token = 0 if constant else settings.prefill_time_per_token
@@ -59,7 +72,6 @@ class RequestLatency(LatencyModel):
         self.nominal_gap = settings.inter_token_latency
         self._gap_std_dev = settings.inter_token_latency_std_dev
         self._slowdown_per_seq = (settings.time_factor_under_load - 1) / max(max_num_seqs - 1, 1)
-        self._rng = rng
         self.is_steady = not (self._gap_std_dev or self._slowdown_per_seq)
 
     def prefill_delay(self, num_uncached_tokens: int, num_running: int) -> int:
@@ -70,13 +82,15 @@ class RequestLatency(LatencyModel):
         return self.nominal_gap if self.is_steady else self._draw(self.nominal_gap, self._gap_std_dev, num_running)
 
     def _draw(self, idle_mean: int, std_dev: int, num_running: int) -> int:
-        mean = idle_mean * (1 + self._slowdown_per_seq * (num_running - 1))
-        if std_dev:
-            return round(min(max(self._rng.gauss(mean, std_dev), 0.3 * mean), 1.7 * mean))
-        return round(mean)
+        return draw_delay(idle_mean * (1 + self._slowdown_per_seq * (num_running - 1)), std_dev, self._rng)
+
+
+def draw_delay(mean: float, std_dev: int, rng: Random) -> int:
+    """Normally distributed, but within 70% of the mean."""
+    return round(min(max(rng.gauss(mean, std_dev), 0.3 * mean), 1.7 * mean) if std_dev else mean)
 
 
 def create_latency_model(settings: LatencySettings, max_num_seqs: int, rng: Random) -> LatencyModel:
     if settings.calculator == "linear":
-        return LinearLatency(settings)
+        return LinearLatency(settings, rng)
     return RequestLatency(settings, max_num_seqs, rng)

@@ -136,7 +136,10 @@ class Scheduler:
         while budget and (seq := self._next_in_line()):
             hit = cache.find_hit(seq.tokens, seq.num_tokens) if seq.reads_cache else []
             num_hit_tokens = len(hit) * cache.block_size
-            count = min(seq.num_tokens - num_hit_tokens, share)
+            # Of a prompt whose KV arrives from elsewhere, only the last token is computed here.
+            fetched = seq.remote_prefill and seq.scheduled_time is None
+            num_known_tokens = seq.num_tokens - 1 if fetched else num_hit_tokens
+            count = min(seq.num_tokens - num_known_tokens, share)
             if count > budget and not self.settings.enable_chunked_prefill:
                 break
             if not cache.has_room(hit, seq.num_tokens):
@@ -149,13 +152,14 @@ class Scheduler:
             self.running[seq] = self.ready[seq] = None
             if seq.lora_name is not None:
                 self.running_loras[seq.lora_name] = self.running_loras.get(seq.lora_name, 0) + 1
-            seq.num_computed_tokens = num_hit_tokens + count
-            seq.num_prefill_tokens = seq.num_tokens - num_hit_tokens
+            seq.num_computed_tokens = num_known_tokens + count
+            seq.num_prefill_tokens = seq.num_tokens - num_known_tokens
             cache.start(seq.table, hit)
             cache.grow(seq.table, seq.num_computed_tokens)
             if seq.scheduled_time is None:
                 seq.scheduled_time = now
-                seq.num_cached_tokens = num_hit_tokens
+                seq.num_cached_tokens = seq.num_tokens if fetched else num_hit_tokens
+                seq.num_external_tokens = seq.num_cached_tokens - num_hit_tokens
                 batch.admitted.append(seq)
 
     def _next_in_line(self) -> Sequence | None:

@@ -12,6 +12,7 @@ class FinishReason(StrEnum):
     STOP = "stop"
     LENGTH = "length"
     ABORT = "abort"
+    CACHE_THRESHOLD = "cache_threshold"
 
 
 class Plan(Protocol):
@@ -42,6 +43,7 @@ class Sequence:
         "num_cache_creation_tokens",
         "num_cached_tokens",
         "num_computed_tokens",
+        "num_external_tokens",
         "num_planned_tokens",
         "num_preemptions",
         "num_prefill_tokens",
@@ -51,6 +53,7 @@ class Sequence:
         "planned_finish_reason",
         "priority",
         "reads_cache",
+        "remote_prefill",
         "request_id",
         "scheduled_time",
         "table",
@@ -74,12 +77,14 @@ class Sequence:
         self.max_tokens = max_tokens
         self.priority = priority
         self.reads_cache = reads_cache
+        self.remote_prefill = False  # another worker has computed the prompt, and sends its KV
         self.order = 0  # of arrival; the engine sets it
 
         self.num_prompt_tokens = self.num_tokens = self.num_planned_tokens = len(tokens.token_ids)
         self.num_computed_tokens = 0
         self.num_prefill_tokens = 0  # what the latest admission left to compute; 0 once it is computed
-        self.num_cached_tokens = 0  # the hit at the first admission
+        self.num_cached_tokens = 0  # what the first admission did not have to compute
+        self.num_external_tokens = 0  # the part of that which another worker sent
         self.num_cache_creation_tokens = 0
         self.num_preemptions = 0
 

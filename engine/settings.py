@@ -35,6 +35,14 @@ class LatencySettings(BaseModel, frozen=True, title="Latency"):
     prefill_overhead: Duration = Field(default=0, description="per-token: fixed part of the prefill time.")
     prefill_time_per_token: Duration = Field(default=0, description="per-token: time per uncached prompt token.")
     prefill_time_std_dev: Duration = Field(default=0, description="per-token: standard deviation of the prefill time.")
+    kv_cache_transfer_latency: Duration = Field(
+        default=0, description="Time to receive a prefilled prompt's KV, whatever its length. Not for per-token."
+    )
+    kv_cache_transfer_latency_std_dev: Duration = Field(default=0, description="Its standard deviation, at most 30%.")
+    kv_cache_transfer_time_per_token: Duration = Field(
+        default=0, description="Time to receive KV, per prompt token. Not for constant."
+    )
+    kv_cache_transfer_time_std_dev: Duration = Field(default=0, description="Standard deviation of the whole transfer.")
     time_factor_under_load: float = Field(
         default=1.0,
         ge=1,
@@ -49,7 +57,7 @@ class LatencySettings(BaseModel, frozen=True, title="Latency"):
 
     @model_validator(mode="after")
     def _check_deviations(self) -> Self:
-        for name in ("time_to_first_token", "inter_token_latency"):
+        for name in ("time_to_first_token", "inter_token_latency", "kv_cache_transfer_latency"):
             if 10 * getattr(self, f"{name}_std_dev") > 3 * getattr(self, name):
                 flag = name.replace("_", "-")
                 raise ValueError(f"{flag}-std-dev cannot be more than 30% of {flag}")
@@ -64,13 +72,23 @@ class LatencySettings(BaseModel, frozen=True, title="Latency"):
             return "linear"
         return "constant" if self.time_to_first_token else "per-token"
 
+    @property
+    def has_fixed_transfer_time(self) -> bool:
+        if self.latency_calculator in ("constant", "per-token"):
+            return self.latency_calculator == "constant"
+        return self.kv_cache_transfer_latency > 0
+
     def in_force(self) -> list[str]:
         """The settings that were given a value and that the calculator reads."""
-        return [name for name in self._given() if name.startswith(_READ_BY[self.calculator])]
+        return [name for name in self._given() if self._is_read(name)]
 
     def unused(self) -> list[str]:
         """The settings that were given a value but belong to another calculator."""
-        return [name for name in self._given() if not name.startswith(_READ_BY[self.calculator])]
+        return [name for name in self._given() if not self._is_read(name)]
+
+    def _is_read(self, name: str) -> bool:
+        transfer = "kv_cache_transfer_latency" if self.has_fixed_transfer_time else "kv_cache_transfer_time"
+        return name.startswith((transfer, *_READ_BY[self.calculator]))
 
     def _given(self) -> list[str]:
         return list(self.model_dump(exclude_defaults=True, exclude={"latency_calculator"}))

@@ -1,7 +1,7 @@
 """What, besides its tokens, makes a block distinct."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 # vLLM's tagged keys, such as (("lora", name, path), ("cache_salt", salt)). They are hashed exactly in this shape.
 ExtraKeys = tuple[tuple[Any, ...], ...] | None
@@ -14,23 +14,36 @@ class LoraAdapter:
     id: int
 
 
+class MediaItem(NamedTuple):
+    """An image, sound or video, and the prompt tokens that stand for it."""
+
+    modality: str
+    identifier: str
+    offset: int
+    length: int
+
+
 @dataclass(frozen=True, slots=True)
 class CacheScope:
     """Requests share blocks only within one scope."""
 
     lora: LoraAdapter | None = None
     cache_salt: str | None = None
+    media: tuple[MediaItem, ...] = ()  # in order of offset
 
     @property
     def uniform_from(self) -> int:
         """Blocks that start at or after this token all have the same extra keys."""
-        return 1 if self.cache_salt else 0
+        return max([1 if self.cache_salt else 0, *(item.offset + item.length for item in self.media)])
 
     def extra_keys(self, start: int, stop: int) -> ExtraKeys:
         """The extra keys of the block that holds tokens `start` to `stop`."""
         keys: list[tuple[Any, ...]] = []
         if self.lora:
             keys.append(("lora", self.lora.name, self.lora.path))
+        for item in self.media:
+            if item.offset < stop and start < item.offset + item.length:
+                keys.append(("mm", item.identifier, item.offset - start))
         if self.cache_salt and start == 0:
             keys.append(("cache_salt", self.cache_salt))
         return tuple(keys) or None

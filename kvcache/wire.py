@@ -65,7 +65,7 @@ class WireFormat:
             return [None] * len(event.block_hashes)
         return [
             [
-                key[1]
+                key[1:] if key[0] == "mm" else key[1]
                 for key in scope.extra_keys(start, start + size) or ()
                 if key[0] != "lora" or self.lora_in_extra_keys
             ]

@@ -15,17 +15,25 @@ _REQUEST_TIME_BUCKETS = (0.3, 0.5, 0.8, 1, 1.5, 2, 2.5, 5, 10, 15, 20, 30, 40, 5
 _RENDER_BUCKETS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
 _ITERATION_BUCKETS = (1, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192, 16384)
 # fmt: on
+FINISH_REASONS = ("stop", "length", "abort", "error", "repetition", "cache_threshold")
 
 
 class Families:
     """Every series of one engine. All exist from start-up, so that a rate never begins with a gap."""
 
-    def __init__(self, model_name: str, engine_index: int, max_model_len: int, cache_config: Labels) -> None:
+    def __init__(
+        self,
+        model_name: str,
+        engine_index: int,
+        max_model_len: int,
+        cache_config: Labels,
+        finish_reasons: Iterable[str] = FINISH_REASONS,
+    ) -> None:
         self.registry = Registry()
         self._model_label = {"model_name": model_name}
         self._labels = self._model_label | {"engine": str(engine_index)}
         self._declare_state({**cache_config, "engine": str(engine_index)})
-        self._declare_token_counters()
+        self._declare_token_counters(finish_reasons)
         self._declare_request_sizes(max_model_len)
         self._declare_latencies()
         self._declare_frontend()
@@ -51,7 +59,7 @@ class Families:
         lora_info = self.registry.family("vllm:lora_requests_info", "gauge", "Adapters in use, and as of when.")
         lora_info.collect(lambda: self.lora_requests)
 
-    def _declare_token_counters(self) -> None:
+    def _declare_token_counters(self, reasons: Iterable[str]) -> None:
         self.prefix_cache_queries = self._counter(
             "prefix_cache_queries", "Prompt tokens looked up in the prefix cache."
         )
@@ -74,11 +82,7 @@ class Families:
             source=("device", "host", "p2p", "disk", "external_unspecified"),
         )
         self.generation_tokens = self._counter("generation_tokens", "Tokens generated.")
-        self.request_success = self._by_label(
-            "request_success_total",
-            "Finished requests.",
-            finished_reason=("stop", "length", "abort", "error", "repetition"),
-        )
+        self.request_success = self._by_label("request_success_total", "Finished requests.", finished_reason=reasons)
         self.estimated_flops = self._counter("estimated_flops_per_gpu", "Estimated floating-point operations.")
         self.estimated_read_bytes = self._counter("estimated_read_bytes_per_gpu", "Estimated bytes read.")
         self.estimated_write_bytes = self._counter("estimated_write_bytes_per_gpu", "Estimated bytes written.")

@@ -1,10 +1,15 @@
 """Feeds the metric families from what the engine reports, counting each thing when vLLM counts it."""
 
+from collections import OrderedDict
+from collections.abc import Iterable
+
 from engine.core import Engine
 from engine.duration import SECOND
 from engine.results import StepResult
 from engine.sequence import Sequence
 from metrics.families import Families
+
+_MEDIA_CACHE_ITEMS = 4096
 
 
 class Recorder:
@@ -13,6 +18,7 @@ class Recorder:
     def __init__(self, families: Families, engine: Engine) -> None:
         self._families = families
         self._engine = engine
+        self._recent_media: OrderedDict[str, bool] = OrderedDict()
 
     def record_step(self, result: StepResult, now: int) -> None:
         families = self._families
@@ -52,6 +58,15 @@ class Recorder:
         self._families.request_n.observe(n)
         self._families.request_longest_reply.observe(longest_reply)
 
+    def record_media(self, identifiers: Iterable[str]) -> None:
+        """vLLM keeps what it has made of recent media, and counts how often that spares it the work."""
+        for identifier in identifiers:
+            self._families.mm_cache_queries.value += 1
+            self._families.mm_cache_hits.value += self._recent_media.pop(identifier, False)
+            self._recent_media[identifier] = True
+            if len(self._recent_media) > _MEDIA_CACHE_ITEMS:
+                self._recent_media.popitem(last=False)
+
     def refresh_gauges(self, unix_time: float) -> None:
         """Gauges are read off the engine when someone asks, and cost nothing in between."""
         families, scheduler = self._families, self._engine.scheduler
@@ -68,16 +83,21 @@ class Recorder:
         families.lora_requests = [(adapters, unix_time)]
 
     def _record_admission(self, seq: Sequence) -> None:
-        families = self._families
+        families, num_local = self._families, seq.num_cached_tokens - seq.num_external_tokens
         if self._engine.cache.enable_caching and seq.reads_cache:
             families.prefix_cache_queries.value += seq.num_prompt_tokens
-            families.prefix_cache_hits.value += seq.num_cached_tokens
-            families.cached_tokens_by_source["device"].value += seq.num_cached_tokens
+            families.prefix_cache_hits.value += num_local
+            families.cached_tokens_by_source["device"].value += num_local
+        if seq.num_external_tokens:
+            families.external_queries.value += seq.num_external_tokens
+            families.external_hits.value += seq.num_external_tokens
+            families.cached_tokens_by_source["p2p"].value += seq.num_external_tokens
 
     def _record_first_token(self, seq: Sequence, now: int) -> None:
         families, by_source = self._families, self._families.prompt_tokens_by_source
         families.ttft.observe((now - seq.arrival_time) / SECOND)
         families.prompt_tokens.value += seq.num_prompt_tokens
         families.cached_tokens.value += seq.num_cached_tokens
-        by_source["local_cache_hit"].value += seq.num_cached_tokens
+        by_source["local_cache_hit"].value += seq.num_cached_tokens - seq.num_external_tokens
+        by_source["external_kv_transfer"].value += seq.num_external_tokens
         by_source["local_compute"].value += seq.num_prompt_tokens - seq.num_cached_tokens

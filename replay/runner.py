@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from array import array
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -15,6 +14,8 @@ from kvcache.hashing import BlockHasher
 from kvcache.scope import BASE_SCOPE, CacheScope, LoraAdapter
 from kvcache.tokens import TokenBlocks
 from replay.trace import TraceRequest
+
+_END_OF_TIME = 2**128
 
 
 class RecordedPlan:
@@ -64,7 +65,7 @@ class Replay:
                 self._first_arrival = request.arrival_time
             self._advance(request.arrival_time - 1)
             self._submit(request)
-        self._advance(sys.maxsize)
+        self._advance(_END_OF_TIME)
         return self._totals
 
     def _submit(self, request: TraceRequest) -> None:

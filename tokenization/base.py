@@ -19,6 +19,10 @@ class PromptError(ValueError):
         self.param = param
 
 
+class TokenizerUnavailableError(Exception):
+    """A remote tokenizer does not answer, or answers nonsense."""
+
+
 class Tokenizer(Protocol):
     """Safe to call from several threads."""
 

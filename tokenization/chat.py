@@ -1,7 +1,7 @@
 """Conversations, and the built-in way to lay one out as a prompt."""
 
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from tokenization.base import PromptError
 
@@ -15,6 +15,24 @@ _TEXT_FIELDS = {
     "thinking": "thinking",
     "tool_reference": "name",
 }
+_MODALITIES = {
+    "image_url": "image",
+    "input_image": "image",
+    "image_embeds": "image",
+    "audio_url": "audio",
+    "input_audio": "audio",
+    "audio_embeds": "audio",
+    "video_url": "video",
+    "video_embeds": "video",
+}
+
+
+class MediaPart(NamedTuple):
+    """Never fetched and never decoded."""
+
+    modality: str
+    source: str  # whatever tells it from others: its URL, its data, or the client's uuid
+    is_image_url: bool
 
 
 @dataclass(slots=True)
@@ -30,30 +48,46 @@ class ChatFormat(Protocol):
     def render(self, chat: Chat) -> str: ...
 
 
-def content_parts(message: Message) -> list[str]:
-    """A message's content as a list of texts, however it was spelled."""
+def content_parts(message: Message) -> list[str | MediaPart]:
+    """A message's content as a list of texts and media, however it was spelled."""
     content = message.get("content")
     if not content and message.get("refusal"):
         content = message["refusal"]
     if content is None or isinstance(content, str):
         return [] if content is None else [content]
-    return [text for part in content if (text := _parse_part(part)) is not None]
+    return [parsed for part in content if (parsed := _parse_part(part)) is not None]
 
 
 def text_of(message: Message) -> str:
-    return "\n".join(content_parts(message))
+    return "\n".join(part for part in content_parts(message) if isinstance(part, str))
 
 
-def _parse_part(part: str | dict[str, Any]) -> str | None:
+def media_of(messages: list[Message]) -> list[MediaPart]:
+    with_parts = [message for message in messages if isinstance(message.get("content"), list)]
+    return [part for message in with_parts for part in content_parts(message) if isinstance(part, MediaPart)]
+
+
+def _parse_part(part: str | dict[str, Any]) -> str | MediaPart | None:
     if isinstance(part, str):
         return part
-    kind = part.get("type")
+    kind = part.get("type") or next((key for key in part if key in _MODALITIES), None)
+    if isinstance(kind, str) and kind in _MODALITIES:
+        return _parse_media(kind, part)
     if not isinstance(kind, str) or kind not in _TEXT_FIELDS:
         raise PromptError(f"Unsupported chat content part type: {str(kind)[:100]!r}.")
     text = part.get(_TEXT_FIELDS[kind])
     if text is not None and not isinstance(text, str):
         raise PromptError(f"The {_TEXT_FIELDS[kind]!r} of a content part must be a string.")
     return text
+
+
+def _parse_media(kind: str, part: dict[str, Any]) -> MediaPart:
+    value = part.get("image_url" if kind == "input_image" else kind) or part.get("data")
+    if isinstance(value, dict) and not kind.endswith("_embeds"):
+        value = value.get("url") or value.get("data")
+    if not (source := value or part.get("uuid") or part.get("file_id")):
+        raise PromptError(f"A content part of type {kind!r} needs a URL, data or a uuid.")
+    return MediaPart(_MODALITIES[kind], str(source), bool(value) and kind in ("image_url", "input_image"))
 
 
 class PlainChatFormat:
@@ -66,7 +100,12 @@ class PlainChatFormat:
         role = f"{message['role']}({message['tool_call_id']})" if message.get("tool_call_id") else message["role"]
         functions = [call["function"] for call in message.get("tool_calls") or ()]
         calls = "".join(f"[{function['name']}({function.get('arguments') or ''})]" for function in functions)
-        return f"### {role}: {text_of(message)}{calls}\n"
+        text = "\n".join(
+            part if isinstance(part, str) else f"image: {part.source}"
+            for part in content_parts(message)
+            if isinstance(part, str) or part.is_image_url
+        )
+        return f"### {role}: {text}{calls}\n"
 
 
 class MissingChatFormat:

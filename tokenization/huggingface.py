@@ -45,7 +45,10 @@ class HuggingFaceTokenizer:
     def split(self, text: str, skip_special_tokens: bool = True) -> tuple[list[int], list[str]]:
         token_ids = self._compiled.encode(text, add_special_tokens=False).ids
         step = self._compiled.decode_stream(skip_special_tokens=skip_special_tokens).step
-        return token_ids, [step(token_id) or "" for token_id in token_ids]
+        pieces = [step(token_id) or "" for token_id in token_ids]
+        if pieces and text.endswith("\N{REPLACEMENT CHARACTER}"):  # which the stream holds back as an unfinished one
+            pieces[-1] += self._compiled.decode(token_ids, skip_special_tokens)[sum(map(len, pieces)) :]
+        return token_ids, pieces
 
     def decode(self, token_ids: Sequence[int]) -> str:
         known = [token_id for token_id in token_ids if token_id < self.vocab_size]

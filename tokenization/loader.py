@@ -10,6 +10,7 @@ from tokenization.base import PromptError, Tokenizer, TokenizerLoadError
 from tokenization.builtin import BuiltinTokenizer
 from tokenization.chat import ChatFormat, MissingChatFormat, PlainChatFormat
 from tokenization.model_files import CONFIG_FILES, TOKENIZER_FILES, ModelFiles, find_in_folder, find_model_files
+from tokenization.render_service import DEFAULT_TIMEOUTS, RenderService, RenderTimeouts
 from tokenization.settings import TokenizerSettings
 
 logger = logging.getLogger(__name__)
@@ -22,10 +23,21 @@ class LoadedModel:
     template_variables: dict[str, Any]
     max_model_len: int | None  # by the model's config
     extra_eos_token_ids: frozenset[int] = frozenset()
+    render_service: RenderService | None = None  # if there is one, it lays out conversations too
 
 
-def load_model(model: str, settings: TokenizerSettings) -> LoadedModel:
+def load_model(
+    model: str, settings: TokenizerSettings, render_timeouts: RenderTimeouts = DEFAULT_TIMEOUTS
+) -> LoadedModel:
     if not settings.force_dummy_tokenizer:
+        causes = []
+        if settings.render_url and not settings.tokenizer:
+            service = RenderService(settings.render_url, model, render_timeouts)
+            if (cause := service.probe()) is None:
+                return LoadedModel(
+                    service, PlainChatFormat(), {}, find_in_folder(model).max_model_len(), frozenset(), service
+                )
+            causes.append(cause)
         try:
             tokenizer_files, model_files = _find_files(model, settings)
             from tokenization.huggingface import HuggingFaceTokenizer
@@ -34,8 +46,10 @@ def load_model(model: str, settings: TokenizerSettings) -> LoadedModel:
         except TokenizerLoadError as error:
             if settings.tokenizer:
                 raise TokenizerLoadError(f"--tokenizer: {error}") from None
-            logger.warning("Using the built-in tokenizer, because %s", error)
+            logger.warning("Using the built-in tokenizer, because %s", ", and ".join([*causes, str(error)]))
         else:
+            if causes:
+                logger.warning("Using the model's tokenizer in process, because %s", *causes)
             variables = tokenizer.special_tokens | settings.default_chat_template_kwargs
             return LoadedModel(
                 tokenizer,

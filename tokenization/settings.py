@@ -12,6 +12,9 @@ class TokenizerSettings(BaseModel, frozen=True, title="Tokenizer"):
         default=None, description="Folder or hub name of the tokenizer. By default the model's, if it can be had."
     )
     force_dummy_tokenizer: bool = Field(default=False, description="Use the built-in tokenizer and no network.")
+    render_url: str | None = Field(
+        default=None, description="A render service to tokenize with, if it knows the model at start-up."
+    )
     chat_template: str | None = Field(default=None, description="A Jinja file, or the template itself.")
     chat_template_content_format: ContentFormat = Field(
         default="auto", description="Whether the template gets a message's content as a string or as parts."

@@ -81,7 +81,10 @@ class ChatTemplate:
         role = message["role"]
         prepared: Message = {"role": role}
         if self._wants_parts and role != "tool":
-            prepared["content"] = [{"type": "text", "text": text} for text in content_parts(message)]
+            prepared["content"] = [
+                {"type": "text", "text": part} if isinstance(part, str) else {"type": part.modality}
+                for part in content_parts(message)
+            ]
         else:
             prepared["content"] = text_of(message)
         if role == "assistant":

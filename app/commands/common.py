@@ -5,9 +5,15 @@ import os
 import sys
 from collections.abc import Collection
 
+from app.errors import UsageError
+from app.logs import start_logging
 from app.settings.command_line import CommandLine, parse_command_line
 from app.settings.loader import load_settings
 from app.settings.sections import Dialect, Settings
+from engine.duration import SECOND
+from tokenization.base import TokenizerLoadError
+from tokenization.loader import LoadedModel, load_model
+from tokenization.render_service import RenderTimeouts
 
 logger = logging.getLogger(__name__)
 
@@ -24,9 +30,15 @@ def read_command_line(arguments: list[str], usage: str, sections: Collection[str
 def configure(line: CommandLine, dialect: Dialect, sections: Collection[str]) -> Settings:
     """Load the settings, start logging, and name the flags that will have no effect."""
     settings, ignored = load_settings(line, os.environ, dialect, sections)
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%m-%d %H:%M:%S")
-    for package in ("app", "tokenization"):
-        logging.getLogger(package).setLevel(logging.INFO)
+    start_logging(settings)
     if ignored:
         logger.warning("Accepted, but without effect here: %s", " ".join(ignored))
     return settings
+
+
+def load_tokenizer(settings: Settings) -> LoadedModel:
+    timeouts = RenderTimeouts(settings.render.render_timeout / SECOND, settings.render.mm_render_timeout / SECOND)
+    try:
+        return load_model(settings.model.model, settings.tokenizer, timeouts)
+    except TokenizerLoadError as error:
+        raise UsageError(str(error)) from None

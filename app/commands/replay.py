@@ -35,6 +35,8 @@ def run(arguments: list[str]) -> None:
     settings = configure(line, "vllm", SECTIONS)
     gc.enable()
     model, steps_out = settings.model, settings.replay.steps_out
+    if steps_out and steps_out.resolve() == Path(line.positionals[0]).resolve():
+        raise UsageError("--steps-out would replace the trace")
     try:
         requests = read_trace(Path(line.positionals[0]))
         needs_config = model.model and not model.max_model_len

@@ -13,6 +13,8 @@ from kvcache.tokens import TokenBlocks
 
 # Each of a prompt's `n` sequences has its own copy of it, at four bytes a token.
 MAX_PROMPT_TOKENS_PER_REQUEST = 2**26
+MAX_LOGPROBS_PER_REQUEST = 2**20
+MAX_MEDIA_ITEMS = 1000
 
 
 class GenerationFactory:
@@ -29,16 +31,20 @@ class GenerationFactory:
         params, n = request.params, request.params.n or 1
         self._verify(request, n)
         lora, salt = request.model.lora, params.cache_salt
-        scope = CacheScope(lora, salt) if lora or salt else BASE_SCOPE
         choices: list[Choice] = []
         for prompt in request.prompts:
             replies = self._replies.write(request, prompt, self._max_tokens(request, prompt))
+            if len(prompt.media) > MAX_MEDIA_ITEMS:
+                raise RequestError(f"A prompt may hold at most {MAX_MEDIA_ITEMS} images, sounds and videos.")
+            scope = CacheScope(lora, salt, prompt.media) if lora or salt or prompt.media else BASE_SCOPE
             tokens = TokenBlocks(prompt.token_ids[:], self._hasher, scope)
             if self._spec.cache.enable_prefix_caching:
                 tokens.keys(len(prompt.token_ids) // self._hasher.block_size)  # here, rather than in the engine's step
             group = ChoiceGroup(prompt, n)
             for reply in replies:
                 choices.append(Choice(request, len(choices), group, tokens if n == 1 else tokens.fork(), reply))
+        if request.num_logprobs is not None or request.num_prompt_logprobs is not None:
+            _verify_logprobs_fit(request, choices)
         return Generation(request, choices, monotonic_ns())
 
     def _verify(self, request: GenerationRequest, n: int) -> None:
@@ -77,3 +83,20 @@ class GenerationFactory:
         if (request.params.min_tokens or 0) > max_tokens:
             raise RequestError(f"min_tokens must be at most max_tokens={max_tokens}, got {request.params.min_tokens}.")
         return max_tokens
+
+
+def _verify_logprobs_fit(request: GenerationRequest, choices: list[Choice]) -> None:
+    """Each takes hundreds of bytes to render, so a small request could otherwise ask for gigabytes."""
+
+    def per_token(count: int | None) -> int:
+        return 0 if count is None else max(1, count)
+
+    total = sum(
+        choice.reply.longest_length * per_token(request.num_logprobs)
+        + choice.num_prompt_tokens * per_token(request.num_prompt_logprobs)
+        for choice in choices
+    )
+    if total > MAX_LOGPROBS_PER_REQUEST:
+        raise RequestError(
+            f"The reply would hold {total} logprobs; the limit is {MAX_LOGPROBS_PER_REQUEST}.", "logprobs"
+        )

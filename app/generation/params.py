@@ -7,10 +7,13 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field
 
 from app.errors import RequestError
+from app.replies.structured.constraints import StructuredOutputs
 
 _Int64 = Annotated[int, Field(ge=-(2**63), lt=2**63)]
 Priority = Annotated[int, Field(ge=-(2**31), lt=2**31)]
 _MAX_CACHE_SALT_LENGTH = 128
+_MAX_STOP_LENGTH = 4096
+_MANY_CHOICES = 32
 
 
 class SamplingParams(BaseModel, defer_build=True):
@@ -29,6 +32,8 @@ class SamplingParams(BaseModel, defer_build=True):
     prompt_logprobs: int | None = None
     priority: Priority | None = 0
     cache_salt: str | None = None
+    structured_outputs: StructuredOutputs | None = None
+    kv_transfer_params: dict[str, Any] | None = None
     stream_interval: Annotated[int, Field(ge=1)] | None = None
     vllm_xargs: dict[str, Any] | None = Field(
         default=None, description='`{"reply": "TEXT"}` scripts the reply: that text, then end-of-sequence.'
@@ -53,6 +58,17 @@ class SamplingParams(BaseModel, defer_build=True):
     def is_greedy(self) -> bool:
         return self.temperature == 0
 
+    @property
+    def is_laborious(self) -> bool:
+        """Whether preparing the request could keep the event loop for long, however small its body."""
+        return (self.n or 1) >= _MANY_CHOICES or self.structured_outputs is not None or self.prompt_logprobs is not None
+
+    @property
+    def has_remote_prefill(self) -> bool:
+        """The offloading connector says so with `remote_prefiller`, the others with `do_remote_prefill`."""
+        params = self.kv_transfer_params
+        return bool(params and (params.get("do_remote_prefill") or params.get("remote_prefiller")))
+
     def verify(self, vocab_size: int) -> None:
         self._verify_ranges()
         if self.n is not None and self.n != 1:
@@ -62,8 +78,8 @@ class SamplingParams(BaseModel, defer_build=True):
                 raise RequestError(f"n must be 1 when using greedy sampling, got {self.n}.")
         if self.min_tokens is not None and self.min_tokens < 0:
             raise RequestError(f"min_tokens must be at least 0, got {self.min_tokens}.")
-        if self.stop is not None and "" in self.stop_strings:
-            raise RequestError("stop cannot contain an empty string.")
+        if self.stop is not None and not all(0 < len(stop) <= _MAX_STOP_LENGTH for stop in self.stop_strings):
+            raise RequestError(f"A stop string must have 1 to {_MAX_STOP_LENGTH} characters.")
         if self.bad_words and "" in self.bad_words:
             raise RequestError("bad_words cannot contain an empty string.")
         if self.cache_salt is not None:

@@ -2,11 +2,16 @@
 
 from array import array
 
+from pydantic import ValidationError
+
 from app.errors import RequestError
+from app.generation.media import Features, place_media
 from app.generation.params import SamplingParams
 from app.generation.request import Prompt
-from tokenization.chat import Chat, ChatFormat, text_of
+from tokenization.base import TokenizerUnavailableError
+from tokenization.chat import Chat, ChatFormat, media_of, text_of
 from tokenization.loader import LoadedModel
+from tokenization.render_service import RenderService
 from tokenization.settings import TokenizerSettings
 
 
@@ -46,10 +51,15 @@ class PromptBuilder:
             raise RequestError("messages must be a non-empty list.", "messages")
         if chat.continue_final_message and chat.add_generation_prompt:
             raise RequestError("continue_final_message needs add_generation_prompt to be false.")
-        chat_format = self._model.chat_format if template is None else self._request_template(template)
-        prompt = self.from_text(chat_format.render(chat), params, add_special_tokens=add_special_tokens)
+        parts = media_of(chat.messages)
+        if service := self._model.render_service:
+            prompt = _render_remotely(service, chat)
+        else:
+            chat_format = self._model.chat_format if template is None else self._request_template(template)
+            prompt = self.from_text(chat_format.render(chat), params, add_special_tokens=add_special_tokens)
+            prompt.media = place_media(parts, len(prompt.token_ids)) if parts else ()
         prompt.echo_text = text_of(chat.messages[-1])
-        return prompt
+        return self._fit(prompt, params) if service and params else prompt
 
     def _request_template(self, source: str) -> ChatFormat:
         if not self._settings.trust_request_chat_template:
@@ -78,3 +88,12 @@ class PromptBuilder:
                 "input_tokens" if length > context else "max_tokens",
             )
         return prompt
+
+
+def _render_remotely(service: RenderService, chat: Chat) -> Prompt:
+    token_ids, features = service.encode_chat(chat)
+    try:
+        media = Features.model_validate(features).items(len(token_ids)) if features else ()
+    except ValidationError:
+        raise TokenizerUnavailableError(f"{service.name} answered with malformed features") from None
+    return Prompt(token_ids, None, None, media, features)

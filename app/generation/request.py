@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 from array import array
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Literal
+from itertools import pairwise
+from typing import Any, Literal
 
 from app.generation.params import SamplingParams
 from app.models import ServedModel
 from app.replies.plan import ReplyPlan
+from app.replies.structured.constraints import StructuredOutputs
+from app.replies.tools import ToolCall, ToolOffer
 from engine.sequence import FinishReason, Sequence
+from kvcache.scope import MediaItem
 from kvcache.tokens import TokenBlocks
 
 
@@ -19,12 +23,14 @@ class Prompt:
     token_ids: array[int]
     text: str | None  # None if it came as ids, or was truncated
     echo_text: str | None  # what `--mode echo` answers; None if it came as ids
+    media: tuple[MediaItem, ...] = ()
+    service_features: Any = None  # the render service's own description of the media
 
 
 @dataclass(slots=True)
 class GenerationRequest:
     id: str
-    kind: Literal["chat", "completion"]
+    kind: Literal["chat", "completion", "generate"]
     arrival_time: int
     model: ServedModel
     prompts: list[Prompt]
@@ -34,6 +40,9 @@ class GenerationRequest:
     priority: int = 0
     num_logprobs: int | None = None
     num_prompt_logprobs: int | None = None
+    tools: ToolOffer | None = None
+    constraint: StructuredOutputs | None = None
+    cache_hit_threshold: float = 0  # a prompt with a lower hit rate is not run
 
 
 @dataclass(slots=True)
@@ -59,6 +68,7 @@ class Choice(Sequence):
         super().__init__(
             request.id, tokens, reply, reply.max_tokens, request.arrival_time, request.priority, reads_cache
         )
+        self.remote_prefill = request.params.has_remote_prefill
         self.index = index
         self.group = group
         self.reply = reply
@@ -73,6 +83,14 @@ class Choice(Sequence):
 
     def text(self, start: int = 0, stop: int | None = None) -> str:
         return "".join(self.deltas[start : self.num_output_tokens if stop is None else stop])
+
+    def parts(self, start: int, stop: int) -> Iterator[tuple[int, ToolCall | None, str]]:
+        """Output tokens `start` to `stop`, parted by tool call, as (index, call, text). Plain words have index -1."""
+        calls = self.reply.calls
+        edges = [0, *(call.start for call in calls), stop]
+        for index, (first, end) in enumerate(pairwise(edges), -1):
+            if (first := max(first, start)) < (end := min(end, stop)):
+                yield index, calls[index] if index >= 0 else None, self.text(first, end)
 
 
 @dataclass(slots=True)

@@ -4,22 +4,27 @@ import asyncio
 import hashlib
 import hmac
 import logging
+import os
+import re
+import uuid
 from functools import cached_property
 from time import monotonic_ns
 from typing import Any
 
 from app.errors import RequestError
-from app.http import operations, tokenize
+from app.http import control, generate, operations, render, tokenize, traffic_log
+from app.http.anthropic import messages
 from app.http.bodies import ClientLeftError, parse_body, read_body
-from app.http.openai import chat, completions, models
+from app.http.openai import chat, completions, embeddings, models, responses
 from app.http.routing import LARGE_BODY, Call, Receive, Response, Route, Scope, Send, json_response
 from app.simulator import Simulator
-from tokenization.base import PromptError
+from tokenization.base import PromptError, TokenizerUnavailableError
 
 logger = logging.getLogger(__name__)
 
-ROUTES = [*chat.routes, *completions.routes, *models.routes, *tokenize.routes, *operations.routes]
-_GUARDED_PREFIXES = ("/v1", "/v2", "/inference", "/cohere", "/admin")
+_MODULES = (chat, completions, responses, messages, embeddings, generate, render, models, tokenize, operations, control)
+ROUTES: list[Route] = [route for module in _MODULES for route in module.routes]
+_GUARDED_PREFIXES = ("/v1", "/v2", "/inference", "/cohere", "/admin", "/fake_metrics")
 _DOCUMENTATION_PATHS = ("/docs", "/redoc", "/openapi.json")
 _STANDARD_METHODS = frozenset({"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"})
 
@@ -35,28 +40,39 @@ class Application:
             self._routes.setdefault(route.path, {}).update(dict.fromkeys(methods, route))
         keys = simulator.settings.server.api_key
         self._key_digests = [hashlib.sha256(key.get_secret_value().encode()).digest() for key in keys]
+        self._identity = _identity_headers(simulator.port)
+        self._sends_request_id = simulator.settings.server.enable_request_id_headers
+        self._logs_traffic = simulator.settings.logging.log_http
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         call = Call(self._simulator, scope, send)
         if b"origin" in call.headers and "cors_checked" not in scope:
             await self._cors({**scope, "cors_checked": True}, receive, send)
             return
+        call.response_headers += self._identity
+        if self._sends_request_id:
+            call.headers[b"x-request-id"] = call.headers.get(b"x-request-id") or uuid.uuid4().hex.encode()
+            call.response_headers.append((b"x-request-id", _header_value(call.headers[b"x-request-id"])))
         try:
             response = await self._dispatch(call, receive)
         except RequestError as error:
             response = json_response(error.body(), error.status)
-        except PromptError as error:
-            response = json_response(RequestError(str(error), error.param).body(), 400)
-        except ClientLeftError:
+        except (PromptError, TokenizerUnavailableError) as error:
+            refusal = RequestError.of_tokenizer(error)
+            response = json_response(refusal.body(), refusal.status)
+        except (ClientLeftError, asyncio.CancelledError):  # the latter at the shutdown deadline
             return
         except Exception:
             logger.exception("Failed to answer %s %r", scope["method"], scope["path"])
             failure = RequestError("The simulator failed; see its log.", status=500, kind="InternalServerError")
             response = json_response(failure.body(), 500)
         self._count(scope, 200 if response is None else response.status)
+        if self._logs_traffic:
+            traffic_log.log_response(call, response)
         if response is not None:
             headers = call.response_headers
-            headers.append((b"content-length", b"%d" % len(response.body)))
+            if response.status != 204:
+                headers.append((b"content-length", b"%d" % len(response.body)))
             if response.body:
                 headers.append((b"content-type", response.content_type))
             await send({"type": "http.response.start", "status": response.status, "headers": headers})
@@ -76,9 +92,11 @@ class Application:
         if (route := methods.get(method)) is None:
             call.response_headers.append((b"allow", ", ".join(methods).encode()))
             raise RequestError.of_status(405, f"{path} takes {' or '.join(methods)}, not {method}.")
+        data = b"" if route.body is None else await read_body(call, receive)
+        if self._logs_traffic:
+            traffic_log.log_request(call, data)
         if route.body is None:
             return await route.handler(call)
-        data = await read_body(call, receive)
         call.arrival_time, call.body_size = monotonic_ns(), len(data)
         if len(data) < LARGE_BODY:
             return await route.handler(call, parse_body(route.body, data))
@@ -86,8 +104,10 @@ class Application:
 
     def _is_authorized(self, call: Call) -> bool:
         scheme, _, token = call.headers.get(b"authorization", b"").partition(b" ")
+        if scheme.lower() != b"bearer":
+            token = call.headers.get(b"x-api-key", b"")  # where Anthropic's SDK puts it
         digest = hashlib.sha256(token).digest()
-        return scheme.lower() == b"bearer" and any(hmac.compare_digest(digest, key) for key in self._key_digests)
+        return bool(token) and any(hmac.compare_digest(digest, key) for key in self._key_digests)
 
     def _count(self, scope: Scope, status: int) -> None:
         """Only known routes and methods become labels, or clients could grow the metrics without bound."""
@@ -108,3 +128,14 @@ class Application:
         from app.http.documentation import describe
 
         return describe(ROUTES)
+
+
+def _identity_headers(port: int) -> list[tuple[bytes, bytes]]:
+    """They tell a test which pod, and which rank of it, has answered."""
+    pod, namespace = (_header_value(os.environb.get(name, b"")) for name in (b"POD_NAME", b"POD_NAMESPACE"))
+    headers = {b"x-inference-pod": pod, b"x-inference-port": pod and b"%d" % port, b"x-inference-namespace": namespace}
+    return [(name, value) for name, value in headers.items() if value]
+
+
+def _header_value(text: bytes) -> bytes:
+    return re.sub(rb"[\x00-\x1f\x7f]", b" ", text).strip()

@@ -1,6 +1,6 @@
 """Reads and validates a JSON request body."""
 
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
@@ -41,9 +41,21 @@ def parse_body(model: type[_M], body: bytes) -> _M:
     try:
         return model.model_validate_json(body.removeprefix(b"\xef\xbb\xbf"))
     except ValidationError as error:
-        problems = error.errors(include_url=False, include_context=False, include_input=False)[:_MAX_REPORTED_ERRORS]
-        message = "; ".join(dict.fromkeys(f"{_place(problem)}: {problem['msg']}" for problem in problems))
-        raise RequestError.of_status(400, message, _place(problems[0])) from None
+        raise _refusal(error) from None
+
+
+def convert_body(model: type[_M], fields: dict[str, Any]) -> _M:
+    """Validate what another API's request has been translated into."""
+    try:
+        return model.model_validate(fields)
+    except ValidationError as error:
+        raise _refusal(error) from None
+
+
+def _refusal(error: ValidationError) -> RequestError:
+    problems = error.errors(include_url=False, include_context=False, include_input=False)[:_MAX_REPORTED_ERRORS]
+    message = "; ".join(dict.fromkeys(f"{_place(problem)}: {problem['msg']}" for problem in problems))
+    return RequestError.of_status(400, message, _place(problems[0]))
 
 
 def _place(problem: ErrorDetails) -> str:

@@ -9,6 +9,7 @@ import asyncio
 from collections.abc import Callable
 from typing import Any, cast
 
+import httptools
 import orjson
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
@@ -44,12 +45,45 @@ outbox = Outbox()
 
 class Connection(HttpToolsProtocol):
     closed = False
+    _declining_upgrade = False
     on_close: Callable[[], None] | None = None
     on_pressure: Callable[[bool], None] | None = None  # told when the socket's buffers fill, and when they have drained
+
+    async def wait_closed(self) -> None:
+        if not self.closed:
+            closed = asyncio.Event()
+            self.on_close = closed.set
+            await closed.wait()
 
     def on_message_begin(self) -> None:
         super().on_message_begin()
         cast(dict[str, Any], self.scope)["connection"] = self
+
+    def on_headers_complete(self) -> None:
+        if self.parser.should_upgrade() and self.parser.get_method() != b"CONNECT":
+            self._declining_upgrade = True
+        else:
+            super().on_headers_complete()
+
+    def on_message_complete(self) -> None:
+        if not self._declining_upgrade:
+            super().on_message_complete()
+
+    def data_received(self, data: bytes) -> None:
+        """The parser drops the body of a request that offers an upgrade, as Java's client and `curl --http2` do. So
+        such a request is parsed again without the offer.
+        """
+        self._unset_keepalive_if_required()
+        try:
+            self.parser.feed_data(data)
+        except httptools.HttpParserError:
+            self.send_400_response("Invalid HTTP request received.")
+        except httptools.HttpParserUpgrade as upgrade:
+            if self._declining_upgrade:
+                lines = [b"%b %b HTTP/1.1" % (self.parser.get_method(), self.url)]
+                lines += [b"%b: %b" % header for header in self.headers if header[0] != b"upgrade"]
+                self.parser, self._declining_upgrade = httptools.HttpRequestParser(self), False
+                self.data_received(b"\r\n".join([*lines, b"", data[upgrade.args[0] :]]))
 
     def pause_writing(self) -> None:
         super().pause_writing()

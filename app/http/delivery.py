@@ -4,39 +4,21 @@ import asyncio
 import logging
 from collections.abc import Callable
 from random import getrandbits
+from time import monotonic_ns
 from typing import Any
 
-import orjson
-
+from app.control.failures import failure_with_status
 from app.errors import RequestError
 from app.generation.params import SamplingParams
-from app.generation.request import Choice
+from app.generation.request import Generation
 from app.http.bodies import ClientLeftError
-from app.http.connection import outbox
 from app.http.responder import Responder
-from app.http.routing import LARGE_BODY, Call, Response, json_response
+from app.http.routing import Call, Response, json_response
+from app.http.streaming import BrokenStream, Delivery, Stream
+from app.logs import request_log
+from engine.duration import MILLISECOND, SECOND
 
-logger = logging.getLogger(__name__)
-
-_STREAM_HEADERS = [(b"content-type", b"text/event-stream; charset=utf-8")]
-_MANY_CHOICES = 32
 _LONG_REPLY = 2048  # tokens; with logprobs, rendering this many takes milliseconds
-_EVENTS_PER_WRITE = 256
-
-
-class _Quoted(dict[str, bytes]):
-    """Tokens as JSON strings. Replies repeat the same few, and a hit is much cheaper than encoding."""
-
-    def __missing__(self, text: str) -> bytes:
-        quoted = bytes(memoryview(orjson.dumps(text)))  # a copy, without the room to grow that orjson leaves
-        if len(text) <= 64:
-            if len(self) >= 8192:
-                self.clear()
-            self[text] = quoted
-        return quoted
-
-
-_quoted = _Quoted()
 
 
 def request_id(call: Call, from_body: str | None) -> str:
@@ -57,21 +39,21 @@ def request_priority(call: Call, params: SamplingParams) -> int:
 
 
 async def generate(
-    call: Call, prepare: Callable[[Call, Any], Responder], body: Any, num_choices: int = 1
+    call: Call, prepare: Callable[[Call, Any], Responder], body: Any, laborious: bool
 ) -> Response | None:
     """Everything that can refuse the request happens before the first byte is sent, so a stream has a true status."""
-    if call.body_size < LARGE_BODY and num_choices < _MANY_CHOICES:
-        responder = prepare(call, body)
-    else:
-        responder = await asyncio.to_thread(prepare, call, body)
+    if (rank := _number_in_header(call, b"x-data-parallel-rank")) is not None:
+        call.simulator = call.simulator.ranks.get(rank, call.simulator)
+    _inject_failure(call)
+    responder = await asyncio.to_thread(prepare, call, body) if laborious or call.needs_thread else prepare(call, body)
     connection, generation = call.connection, responder.generation
     if connection.closed:
         raise ClientLeftError
-    delivery = _Stream(call, responder) if responder.stream else _Delivery(responder)
+    delivery = _open_stream(call, responder) if responder.stream else Delivery(responder)
     call.simulator.start(generation, delivery.on_output)
     connection.on_close = delivery.finish
     try:
-        if isinstance(delivery, _Stream):
+        if isinstance(delivery, Stream):
             await delivery.run()
             return None
         await delivery.done
@@ -79,120 +61,56 @@ async def generate(
         connection.on_close = connection.on_pressure = None
         if delivery.num_open:
             call.simulator.cancel(generation)
+        if request_log.isEnabledFor(logging.INFO):
+            _log(generation)
     if connection.closed:
         raise ClientLeftError
+    if responder.closing_delay:
+        await asyncio.sleep(responder.closing_delay / SECOND)
     if generation.request.num_prompt_logprobs is None and generation.num_output_tokens < _LONG_REPLY:
         return json_response(responder.body())
     return await asyncio.to_thread(lambda: json_response(responder.body()))
 
 
-class _Delivery:
-    __slots__ = ("done", "num_open")
-
-    def __init__(self, responder: Responder) -> None:
-        self.num_open = len(responder.generation.choices)
-        self.done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-
-    def on_output(self, choice: Choice) -> None:
-        if choice.finish_reason:
-            self._close_choice()
-
-    def finish(self) -> None:
-        if not self.done.done():
-            self.done.set_result(None)
-
-    def _close_choice(self) -> None:
-        self.num_open -= 1
-        if not self.num_open:
-            self.finish()
+def _inject_failure(call: Call) -> None:
+    if (status := _number_in_header(call, b"x-return-error")) is not None:
+        if not 400 <= status <= 599:
+            raise RequestError(f"Invalid X-Return-Error header value {status}: it must be from 400 to 599.")
+        raise failure_with_status(status, f"Simulated error triggered by X-Return-Error header (code {status})")
+    call.simulator.control.maybe_fail()
 
 
-class _Stream(_Delivery):
-    """The engine's timer writes each token straight to the socket. A slow client costs only a position per choice."""
+def _open_stream(call: Call, responder: Responder) -> Stream:
+    failures = call.simulator.settings.failures
+    for num_tokens, cut in (
+        (_number_in_header(call, b"x-cut-stream-after-tokens"), True),
+        (_number_in_header(call, b"x-stall-stream-after-tokens"), False),
+        (failures.cut_stream_after_tokens, True),
+        (failures.stall_stream_after_tokens, False),
+    ):
+        if num_tokens is not None:
+            return BrokenStream(call, responder, num_tokens, cut=cut)
+    return Stream(call, responder)
 
-    __slots__ = ("_behind", "_call", "_holding", "_interval", "_responder", "_socket_full", "_transport")
 
-    def __init__(self, call: Call, responder: Responder) -> None:
-        super().__init__(responder)
-        self._call = call
-        self._transport = call.connection.transport
-        self._responder = responder
-        self._interval = (
-            responder.generation.request.params.stream_interval or call.simulator.settings.api.stream_interval
-        )
-        self._behind: dict[Choice, None] = {}
-        self._socket_full = False
-        self._holding = True  # until the headers are out, while the socket is full, and during a long catch-up
+def _number_in_header(call: Call, name: bytes) -> int | None:
+    if not (value := call.headers.get(name)):
+        return None
+    if not value.isdigit() or len(value) > 18:
+        shown = value[:40].decode("latin-1")
+        raise RequestError(f'Invalid {name.decode().title()} header value "{shown}": must be an integer, 0 or more.')
+    return int(value)
 
-    async def run(self) -> None:
-        call = self._call
-        call.connection.on_pressure = self._on_pressure
-        await call.send(
-            {"type": "http.response.start", "status": 200, "headers": call.response_headers + _STREAM_HEADERS}
-        )
-        self._catch_up()
-        await self.done
-        outbox.flush()
-        if self.num_open:
-            self._transport.abort()
-        else:
-            await call.send({"type": "http.response.body", "body": self._responder.closing_events()})
 
-    def on_output(self, choice: Choice) -> None:
-        position, head = choice.num_sent, choice.chunk_head
-        if self._holding:
-            self._behind[choice] = None
-        elif head and choice.num_tokens - choice.num_prompt_tokens == position + 1 and not choice.finish_reason:
-            choice.num_sent = position + 1
-            outbox.add_chunk(self._transport, head, _quoted[choice.deltas[position]], choice.chunk_tail)
-        else:
-            self._behind[choice] = None
-            self._catch_up()
-
-    def _on_pressure(self, socket_full: bool) -> None:
-        self._socket_full, self._holding = socket_full, True
-        if not socket_full:
-            asyncio.get_running_loop().call_soon(self._catch_up)
-
-    def _catch_up(self) -> None:
-        if self._socket_full or self.done.done():
-            return
-        self._holding = False
-        events: list[bytes] = []
-        try:
-            while self._behind and len(events) < _EVENTS_PER_WRITE:
-                choice = next(iter(self._behind))
-                del self._behind[choice]
-                if not self._render(choice, events):
-                    self._behind[choice] = None
-        except Exception:  # this runs in the engine's timer, which the other streams depend on
-            logger.exception("Failed to render a stream")
-            self.finish()
-            return
-        if data := b"".join(events):
-            outbox.add_chunk(self._transport, data)
-        if self._behind:
-            self._holding = True
-            asyncio.get_running_loop().call_soon(self._catch_up)
-
-    def _render(self, choice: Choice, events: list[bytes]) -> bool:
-        """Add the choice's unsent events while there is room; return whether that was all of them."""
-        available, finished = choice.num_output_tokens, choice.finish_reason is not None
-        while len(events) < _EVENTS_PER_WRITE:
-            start = choice.num_sent
-            stop = start + (self._interval if start else 1)
-            if finished and stop >= available:
-                events.append(self._responder.events(choice, start, available, last=True))
-                choice.num_sent = available
-                self._close_choice()
-                return True
-            if stop > available:
-                return True
-            if choice.chunk_head:
-                events.append(choice.chunk_head + _quoted[choice.deltas[start]] + choice.chunk_tail)
-            else:
-                events.append(self._responder.events(choice, start, stop, last=False))
-                if self._interval > 1:
-                    choice.chunk_head = b""
-            choice.num_sent = stop
-        return False
+def _log(generation: Generation) -> None:
+    request, first = generation.request, generation.choices[0]
+    request_log.info(
+        "Request %s for %s: %d prompt tokens (%d cached), %d generated, %s, %.1f ms",
+        request.id,
+        request.model.name,
+        generation.num_prompt_tokens,
+        first.num_cached_tokens,
+        generation.num_output_tokens,
+        first.finish_reason or "cancelled",
+        (monotonic_ns() - request.arrival_time) / MILLISECOND,
+    )

@@ -1,4 +1,4 @@
-"""Probes, metrics and cache control."""
+"""Probes, metrics and discovery."""
 
 from app.errors import RequestError
 from app.http.routing import Call, Response, Routes, json_response
@@ -22,7 +22,9 @@ async def health(call: Call) -> Response:
 
 @routes.get("/health/ready")
 async def ready(call: Call) -> Response:
-    """200 once the server takes requests."""
+    """503 until `--startup-duration` has passed, then 200."""
+    if not call.simulator.control.is_ready:
+        raise RequestError.of_status(503, "The model is still loading.")
     return Response()
 
 
@@ -35,18 +37,11 @@ async def version(call: Call) -> Response:
 @routes.get("/metrics")
 async def metrics(call: Call) -> Response:
     """vLLM's Prometheus metrics."""
-    return Response(call.simulator.render_metrics().encode() + _process_metrics.render(), 200, CONTENT_TYPE.encode())
+    text = call.simulator.reporting.render(call.simulator.settings)
+    return Response(text.encode() + _process_metrics.render(), 200, CONTENT_TYPE.encode())
 
 
-@routes.post("/reset_prefix_cache")
-async def reset_prefix_cache(call: Call) -> Response:
-    """Forget every cached block. Fails while requests run, unless `?reset_running_requests=true` preempts them."""
-    success = call.simulator.reset_prefix_cache(preempt_running=query_switch(call, "reset_running_requests"))
-    return json_response({"success": success})
-
-
-def query_switch(call: Call, name: str) -> bool:
-    value = (call.query(name) or ["false"])[-1].lower()
-    if value not in ("true", "1", "yes", "on", "false", "0", "no", "off"):
-        raise RequestError.of_status(400, f"{name} must be true or false.", f"query.{name}")
-    return value in ("true", "1", "yes", "on")
+@routes.get("/query")
+async def query_engines(call: Call) -> Response:
+    """Each rank's engine id, as Mooncake's bootstrap server lists them."""
+    return json_response({str(rank): {"engine_id": peer.engine_id} for rank, peer in call.simulator.ranks.items()})

@@ -6,19 +6,28 @@ from typing import Any
 import orjson
 
 from app.generation.request import Choice, Generation
+from app.generation.transfer import ec_transfer_params, kv_transfer_params
+from app.simulator import Simulator
 
 TEXT_MARK = "\0text\0"
 DONE = b"data: [DONE]\n\n"
 
 
 class Responder(ABC):
-    def __init__(self, generation: Generation, *, stream: bool) -> None:
+    closing_delay = 0  # nanoseconds from the last token to the end of the reply
+
+    def __init__(self, simulator: Simulator, generation: Generation, *, stream: bool) -> None:
+        self.simulator = simulator
         self.generation = generation
         self.stream = stream
 
     @abstractmethod
     def body(self) -> Any:
         """The whole reply, once every choice has finished."""
+
+    def opening_events(self) -> bytes:
+        """What a stream says at once, before any token."""
+        return b""
 
     @abstractmethod
     def events(self, choice: Choice, start: int, stop: int, *, last: bool) -> bytes:
@@ -30,6 +39,24 @@ class Responder(ABC):
     @abstractmethod
     def closing_events(self) -> bytes:
         """What ends the stream, once every choice has finished."""
+
+    def transfer_fields(self) -> dict[str, Any]:
+        simulator, generation = self.simulator, self.generation
+        kv = kv_transfer_params(generation, simulator.engine_id, simulator.rank, simulator.spec.cache.block_size)
+        ec = ec_transfer_params(generation) if simulator.settings.media.mm_encoder_only else None
+        return {"kv_transfer_params": kv, "ec_transfer_params": ec}
+
+    def count_tool_outcome(self, choice: Choice, api: str) -> None:
+        if self.generation.request.tools:
+            mode, outcome = (
+                "streaming" if self.stream else "non_streaming",
+                "tool_call" if choice.reply.calls else "no_tool_call",
+            )
+            self.simulator.metrics.tool_call_parser_invocations[mode, outcome, api].value += 1
+
+
+def named_event(content: dict[str, Any]) -> bytes:
+    return b"event: %b\ndata: %b\n\n" % (content["type"].encode(), orjson.dumps(content))
 
 
 def data_event(content: Any) -> bytes:

@@ -47,6 +47,14 @@ class Call:
         self.arrival_time = 0  # when the body was complete
         self.body_size = 0
 
+    @property
+    def needs_thread(self) -> bool:
+        """Whether tokenizing the body would keep the event loop for too long."""
+        return self.body_size >= LARGE_BODY or self.simulator.tokenizes_remotely
+
+    def header_is_true(self, name: bytes) -> bool:
+        return self.headers.get(name, b"").lower() in (b"true", b"t", b"1")
+
     def header(self, name: bytes) -> str | None:
         value = self.headers.get(name)
         return None if value is None else value.decode("latin-1")
@@ -54,9 +62,8 @@ class Call:
     def query(self, name: str) -> list[str]:
         return parse_qs(self.scope["query_string"].decode("latin-1")).get(name, [])
 
-    async def compute(self, function: Callable[[], _T]) -> _T:
-        """Do work that grows with the body: on the event loop if that is small, else on a thread."""
-        return function() if self.body_size < LARGE_BODY else await asyncio.to_thread(function)
+    async def compute(self, function: Callable[[], _T], *, laborious: bool = False) -> _T:
+        return await asyncio.to_thread(function) if laborious or self.needs_thread else function()
 
 
 # A handler takes the call and, if its route has one, the validated body. It returns None if it has answered by itself.

@@ -5,6 +5,7 @@ import logging
 import resource
 import signal
 import socket
+import ssl
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 
@@ -31,7 +32,7 @@ def bind(host: str, port: int) -> socket.socket:
         if everywhere:
             listener.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
         listener.bind((host.strip("[]"), port))
-    except (OSError, TypeError) as error:
+    except (OSError, TypeError, OverflowError) as error:
         listener.close()
         raise _cannot_listen(host, port, error) from None
     return listener
@@ -42,7 +43,7 @@ def _cannot_listen(host: str, port: int, error: Exception) -> UsageError:
 
 
 class _Server(uvicorn.Server):
-    def __init__(self, simulator: Simulator) -> None:
+    def __init__(self, simulator: Simulator, tls: ssl.SSLContext | None) -> None:
         config = uvicorn.Config(
             Application(simulator),
             http=Connection,
@@ -55,6 +56,7 @@ class _Server(uvicorn.Server):
             proxy_headers=False,
             server_header=False,
             backlog=_BACKLOG,
+            ssl_context_factory=(lambda *_: tls) if tls else None,
             timeout_keep_alive=max(1, simulator.settings.server.http_keep_alive_timeout // SECOND),
         )
         super().__init__(config)
@@ -67,12 +69,16 @@ class _Server(uvicorn.Server):
     def cut_connections(self) -> None:
         for connection in list(self.server_state.connections):
             connection.transport.abort()
+        for task in self.server_state.tasks:
+            task.cancel()
 
 
-async def serve(ranks: Sequence[tuple[Simulator, socket.socket]], on_started: Callable[[], None]) -> None:
+async def serve(
+    ranks: Sequence[tuple[Simulator, socket.socket]], tls: ssl.SSLContext | None, on_started: Callable[[], None]
+) -> None:
     _allow_many_connections()
     loop = asyncio.get_running_loop()
-    servers = [_Server(simulator) for simulator, _ in ranks]
+    servers = [_Server(simulator, tls) for simulator, _ in ranks]
     timeout = ranks[0][0].settings.server.shutdown_timeout
 
     def give_up() -> None:

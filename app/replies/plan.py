@@ -3,6 +3,7 @@
 from app.generation.params import SamplingParams
 from app.replies.script import Passage, Script
 from app.replies.stop_strings import StopStrings
+from app.replies.tools import ToolCall
 from engine.sequence import FinishReason
 
 
@@ -18,6 +19,7 @@ class ReplyPlan:
         "_stop_ids",
         "_stop_ids_from",
         "_stop_strings",
+        "calls",
         "deltas",
         "max_tokens",
         "pieces",
@@ -33,6 +35,7 @@ class ReplyPlan:
         eos_at: int | None,
         stop_ids: frozenset[int],
         stop_ids_from: int,
+        calls: tuple[ToolCall, ...] = (),
     ) -> None:
         """`eos` is said as output token number `eos_at`. From number `stop_ids_from` on, `stop_ids` end the reply."""
         self._script = script
@@ -42,11 +45,18 @@ class ReplyPlan:
         self._stop_ids_from = stop_ids_from
         self._min_tokens = params.min_tokens or 0
         self._keep_stop = bool(params.include_stop_str_in_output)
-        self._stop_strings = StopStrings(params.stop_strings, keep_match=self._keep_stop) if params.stop else None
+        self._stop_strings = (
+            StopStrings(params.stop_strings, keep_match=self._keep_stop) if params.stop and not calls else None
+        )
+        self.calls = calls
         self.max_tokens = max_tokens
         self.pieces: list[str] = []  # each token's own text
         self.deltas: list[str] = []
         self.stop_reason: str | int | None = None
+
+    @property
+    def longest_length(self) -> int:
+        return min(self.max_tokens, self._eos_at + 1)
 
     def take(self, count: int) -> tuple[list[int], FinishReason | None]:
         start = len(self.pieces)

@@ -9,6 +9,9 @@ from typing import Any
 from app.errors import UsageError
 from app.settings.flags import Flag, find_flag, is_flag
 
+# Given bare, the first asks for the saved login and the second for nothing.
+_VALUE_IS_OPTIONAL = ("hf_token", "fake_metrics")
+
 
 @dataclass(frozen=True)
 class Given:
@@ -60,7 +63,7 @@ def _take_value(flag: Flag, spelling: str, negated: bool, inline: str | None, wo
         return [value for value in values if value]
     if values:
         return values[0]
-    if flag.arity == "?" or flag.name == "hf_token":  # vLLM's bare --hf-token asks for the saved login
+    if flag.arity == "?" or flag.name in _VALUE_IS_OPTIONAL:
         return None
     raise UsageError(f"{spelling} needs a value")
 

@@ -11,7 +11,8 @@ def read_config_file(path: str) -> dict[str, Given]:
     import yaml
 
     try:
-        content = yaml.safe_load(Path(path).read_bytes())  # given bytes, PyYAML honours a byte order mark
+        data = Path(path).read_bytes()  # given bytes, PyYAML honours a byte order mark
+        content, as_written, tree = yaml.safe_load(data), yaml.load(data, yaml.BaseLoader), yaml.compose(data)
     except OSError as error:
         raise UsageError(f"cannot read the config file {path}: {error.strerror}") from None
     except yaml.MarkedYAMLError as error:
@@ -22,6 +23,10 @@ def read_config_file(path: str) -> dict[str, Given]:
     if not isinstance(content, dict | None):
         raise UsageError(f"{path}: expected lines of the form 'name: value'")
 
+    keys = [str(key.value).replace("_", "-") for key, _ in tree.value] if tree and content else []
+    if repeated := [key for index, key in enumerate(keys) if key in keys[:index]]:
+        raise UsageError(f"{path}: the key {repeated[0]} is given twice")
+
     given = {}
     for key, value in (content or {}).items():
         try:
@@ -30,7 +35,11 @@ def read_config_file(path: str) -> dict[str, Given]:
             raise UsageError(f"{path}: {str(error).replace('flag --', 'key ').replace('mean --', 'mean ')}") from None
         if flag is CONFIG_FLAG:
             raise UsageError(f"{path}: a config file cannot name another")
-        if negated:
+        if value is not None and not flag.takes_json:
+            value = as_written.get(key, value)  # YAML would read 0123 as 83, and 1.10 as 1.1
+        if negated and value is not None:
+            if str(value).lower() not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
+                raise UsageError(f"{path}: {key}: expected true or false")
             value = False if str(value).lower() in ("true", "yes", "on", "1") else None
         if value is not None:
             given[flag.name] = Given(flag, value, f"{path}: {key}")

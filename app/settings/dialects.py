@@ -15,6 +15,7 @@ LLM_D_DEFAULTS: dict[str, Any] = {
     "default_completion_tokens": 0,
     "max_waiting_queue_length": 1000,
     "list_adapter_context": True,
+    "serve_while_asleep": True,
     "max_num_seqs": 5,
     "enable_prefix_caching": False,
     "prefix_caching_hash_algo": "xxh64",

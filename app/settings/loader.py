@@ -4,15 +4,16 @@ import json
 import re
 from collections.abc import Collection, Mapping
 from decimal import Decimal
-from typing import Any, get_args
+from typing import Any
 
-from pydantic import BaseModel, PlainSerializer, SecretStr, ValidationError
+from pydantic import BaseModel, PlainSerializer, ValidationError
 
 from app.errors import UsageError
 from app.settings.command_line import CommandLine, Given
 from app.settings.config_file import read_config_file
 from app.settings.dialects import LLM_D_DEFAULTS
 from app.settings.flags import CONFIG_FLAG, SECTIONS, Flag, own_flags
+from app.settings.idle import idle_settings
 from app.settings.sections import ENVIRONMENT, Dialect, Settings
 
 # vLLM's `32k` and `32K`, and the `1.001001e+08` that Helm makes of a large integer.
@@ -45,7 +46,7 @@ def load_settings(
     validated: dict[str, Any] = {name: _validate(model, values[name], given) for name, model in SECTIONS.items()}
     settings = Settings(**validated)
     ignored = [item.flag for item in given.values() if item.flag.section not in sections]
-    ignored += [flags[name] for name in settings.latency.unused()]
+    ignored += [flags[name] for name in idle_settings(settings, given) if flags[name].section in sections]
     return settings, [flag.spelling for flag in ignored]
 
 
@@ -54,7 +55,7 @@ def is_duration(flag: Flag) -> bool:
 
 
 def _normalize(item: Given) -> Any:
-    """Undo the differences between a flag's text and YAML's guesses at its type."""
+    """Read the spellings that pydantic does not know."""
     flag, value = item.flag, item.value
     if flag.takes_json and isinstance(value, str):
         return _parse_json(value, item.origin)
@@ -62,23 +63,11 @@ def _normalize(item: Given) -> Any:
         values = value if isinstance(value, list) else [value]
         if len(values) == 1 and str(values[0]).startswith('["'):  # how vLLM takes --allowed-origins
             values = _parse_json(values[0], item.origin)
-        return [_as_text(member) for member in values] if _is_text(get_args(flag.value_type)[0]) else values
-    if _is_text(flag.value_type):
-        return _as_text(value)
-    if isinstance(value, bool) and flag.arity != "0":
-        return str(value)  # so that it is refused, not read as 0 or 1
+        return values
     if flag.value_type is int and not is_duration(flag) and (match := _SPELLED_INTEGER.fullmatch(str(value).strip())):
         number = Decimal(match[1]) * _MULTIPLIERS[match[2]]
         return int(number) if number == number.to_integral_value() else value
     return value
-
-
-def _is_text(kind: Any) -> bool:
-    return kind in (str, SecretStr)
-
-
-def _as_text(value: Any) -> Any:
-    return value if value is None or isinstance(value, str | list | dict) else str(value)
 
 
 def _parse_json(text: str, origin: str) -> Any:

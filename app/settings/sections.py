@@ -2,17 +2,24 @@
 
 import json
 from dataclasses import dataclass
-from typing import Any, Literal
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, Field, SecretStr, field_validator, model_validator
 
-from engine.duration import SECOND, Duration
+from engine.duration import SECOND, Duration, parse_duration
 from engine.settings import LatencySettings, SchedulerSettings
 from kvcache.settings import CacheSettings, EventSettings
+from metrics.settings import MetricsSettings
 from replay.settings import ReplaySettings
 from tokenization.settings import TokenizerSettings
 
 Dialect = Literal["vllm", "llm-d"]
+FailureType = Literal[
+    "rate_limit", "invalid_api_key", "context_length", "server_error", "invalid_request", "model_not_found"
+]
+_Percent = Annotated[int, Field(ge=0, le=100)]
+_Finite = Annotated[float, Field(allow_inf_nan=False)]
 
 
 class LoraModule(BaseModel, frozen=True):
@@ -50,6 +57,13 @@ class ModelSettings(BaseModel, frozen=True, title="Model"):
     def _accept_auto(cls, value: Any) -> Any:
         return None if value in (-1, "-1", "auto") else value
 
+    @model_validator(mode="after")
+    def _check_names(self) -> Self:
+        for module in self.lora_modules:
+            if module.name in (self.served_model_name or [self.model]):
+                raise ValueError(f"the adapter {module.name!r} has the name of the base model")
+        return self
+
 
 class ServerSettings(BaseModel, frozen=True, title="Server"):
     host: str = Field(default="", description="Address to listen on. By default all of them.")
@@ -58,16 +72,43 @@ class ServerSettings(BaseModel, frozen=True, title="Server"):
     max_request_body_size_mb: int = Field(default=64, ge=1, le=2048, description="Largest request body, in MiB.")
     require_json_content_type: bool = Field(default=True, description="Refuse a body that is not labelled as JSON.")
     allowed_origins: list[str] = Field(default=["*"], description="Origins that browsers may call from.")
+    enable_request_id_headers: bool = Field(default=False, description="Send X-Request-Id with every response.")
     http_keep_alive_timeout: Duration = Field(default=5 * SECOND, description="How long an idle connection stays open.")
+    startup_duration: Duration = Field(default=0, description="How long /health/ready answers 503 after the start.")
     shutdown_timeout: float = Field(
         default=20, ge=0, le=86_400, description="Seconds that running requests get to finish after SIGTERM."
     )
+    data_parallel_size: int = Field(
+        default=1,
+        ge=1,
+        le=256,
+        description="Ranks. Each has its own cache and metrics, and adds its number to the ports.",
+    )
+    data_parallel_rank: int = Field(
+        default=-1, ge=-1, le=65535, description="Be only this rank, on --port itself. -1 runs all the ranks."
+    )
+    ssl_certfile: str | None = Field(default=None, description="Serve HTTPS with this PEM certificate.")
+    ssl_keyfile: str | None = Field(default=None, description="Its private key, unless that is in the same file.")
+    ssl_ca_certs: str | None = Field(default=None, description="Authorities that vouch for clients.")
+    ssl_cert_reqs: int = Field(
+        default=0, ge=0, le=2, description="Client certificates: 0 none, 1 optional, 2 required."
+    )
+    self_signed_certs: bool = Field(default=False, description="Serve HTTPS with a certificate made at start-up.")
+
+    @field_validator("shutdown_timeout", mode="before")
+    @classmethod
+    def _accept_duration(cls, value: Any) -> Any:
+        return parse_duration(value) / SECOND if isinstance(value, str) and value[-1:].isalpha() else value
 
 
 class ApiSettings(BaseModel, frozen=True, title="Requests and replies"):
     mode: Literal["random", "echo"] = Field(default="random", description="Reply with sentences, or with the prompt.")
     default_completion_tokens: int = Field(
         default=16, ge=0, description="max_tokens of a completion that sets none. 0 means the rest of the context."
+    )
+    default_embedding_dimensions: int = Field(default=384, ge=1, le=65_536, description="Length of an embedding.")
+    global_cache_hit_threshold: float = Field(
+        default=0, ge=0, le=1, description="cache_hit_threshold of a request that sets none."
     )
     max_waiting_queue_length: int | None = Field(default=None, ge=0, description="Most waiting requests; then 429.")
     max_num_queued_reqs: int | None = Field(default=None, ge=0, description="Most unfinished requests; then 503.")
@@ -85,23 +126,134 @@ class ApiSettings(BaseModel, frozen=True, title="Requests and replies"):
     )
 
 
+class ToolSettings(BaseModel, frozen=True, title="Tools and structured output"):
+    """The ranges apply where a schema sets no bounds of its own."""
+
+    tool_call_extra_call_probability: _Percent = Field(default=45, description="Percent chance of one more call.")
+    tool_call_not_required_param_probability: _Percent = Field(
+        default=50, description="Percent chance of each optional argument."
+    )
+    object_tool_call_not_required_field_probability: _Percent = Field(
+        default=50, description="Percent chance of each optional field of a nested object."
+    )
+    min_tool_call_integer_param: int = Field(default=0, description="Least integer, unless the schema asks for less.")
+    max_tool_call_integer_param: int = Field(default=100, description="Greatest integer, likewise.")
+    min_tool_call_number_param: _Finite = Field(default=0, description="Least number, likewise.")
+    max_tool_call_number_param: _Finite = Field(default=100, description="Greatest number, likewise.")
+    min_tool_call_array_param_length: int = Field(default=1, ge=0, description="Shortest array, likewise.")
+    max_tool_call_array_param_length: int = Field(default=5, ge=0, description="Longest array, likewise.")
+
+    @model_validator(mode="after")
+    def _check_ranges(self) -> Self:
+        for name in ("tool_call_integer_param", "tool_call_number_param", "tool_call_array_param_length"):
+            if getattr(self, f"min_{name}") > getattr(self, f"max_{name}"):
+                raise ValueError("min-{0} cannot be greater than max-{0}".format(name.replace("_", "-")))
+        return self
+
+
+class MediaSettings(BaseModel, frozen=True, title="Multimodal"):
+    mm_encoder_only: bool = Field(default=False, description="Be an encoder pod: answer with ec_transfer_params.")
+    omni: bool = Field(default=False, description="Let chat replies end with an image.")
+    image_emission_rate: _Percent = Field(default=0, description="Percent of them that do so without X-Send-Image.")
+    time_to_generate_image: Duration = Field(default=0, description="Time between the last token and the image.")
+    time_to_generate_image_std_dev: Duration = Field(default=0, description="Its standard deviation, at most 30%.")
+
+    @model_validator(mode="after")
+    def _check_deviation(self) -> Self:
+        if 10 * self.time_to_generate_image_std_dev > 3 * self.time_to_generate_image:
+            raise ValueError("time-to-generate-image-std-dev cannot be more than 30% of time-to-generate-image")
+        return self
+
+
+class FailureSettings(BaseModel, frozen=True, title="Failure injection"):
+    failure_injection_rate: _Percent = Field(default=0, description="Percent of generation requests that fail.")
+    failure_types: list[FailureType] = Field(default=[], description="The failures to choose from. By default all.")
+    fail_next_requests: int = Field(default=0, ge=0, description="Fail this many requests, then stop.")
+    cut_stream_after_tokens: int | None = Field(
+        default=None, ge=0, description="Close every stream's connection after this many tokens."
+    )
+    stall_stream_after_tokens: int | None = Field(
+        default=None, ge=0, description="Send nothing more on every stream after this many tokens."
+    )
+
+
+class SleepSettings(BaseModel, frozen=True, title="Sleep mode"):
+    enable_sleep_mode: bool = Field(default=False, description="Let /sleep take effect, together with dev mode.")
+    server_dev_mode: bool = Field(default=False, description="vLLM's development mode, which /sleep needs.")
+    serve_while_asleep: bool = Field(default=False, description="Go on serving while asleep, without the cache.")
+
+
+class DatasetSettings(BaseModel, frozen=True, title="Dataset"):
+    dataset_path: str | None = Field(default=None, description="SQLite file of replies for random mode.")
+    dataset_url: str | None = Field(default=None, description="Where to download it from, if it is not there.")
+    dataset_table_name: str = Field(default="llmd", description="Its table.")
+    dataset_in_memory: bool = Field(default=False, description="Read the whole file at start-up.")
+
+
+class DatasetBuildSettings(BaseModel, frozen=True, title="Building a dataset"):
+    input_file: str | None = Field(default=None, description="The conversations, if not given as FILE.")
+    local_path: Path | None = Field(default=None, description="The folder that holds them.")
+    hf_repo: str | None = Field(default=None, description="The hub dataset that holds them.")
+    output_path: Path = Field(default=Path(), description="The folder to write to.")
+    output_file: str = Field(
+        default="inference-sim-dataset", min_length=1, description="Name of the .sqlite3, .json and .md files."
+    )
+    table_name: str = Field(default="llmd", description="Name of the table.")
+    max_records: int = Field(default=10_000, ge=1, description="Most conversations to read.")
+
+
+class RenderSettings(BaseModel, frozen=True, title="Render service"):
+    render_timeout: Duration = Field(default=30 * SECOND, gt=0, description="How long it may take over text.")
+    mm_render_timeout: Duration = Field(default=60 * SECOND, gt=0, description="How long it may take over media.")
+
+
+class LogSettings(BaseModel, frozen=True, title="Logging"):
+    v: int = Field(default=2, description="Verbosity: 1 warnings, 2 start-up and changes, 4 a line for each request.")
+    enable_log_requests: bool = Field(default=False, description="Log a line for each request, at any verbosity.")
+    log_http: bool = Field(default=False, description="Log requests and responses in full, without credentials.")
+    logtostderr: bool = Field(default=True, description="Log to standard error, and to no file.")
+    log_file: str | None = Field(default=None, description="With logtostderr off, the file to log to.")
+    log_dir: str | None = Field(default=None, description="Or the folder in which to keep inference-sim.log.")
+    log_file_max_size: int = Field(default=1800, ge=0, description="MiB at which the file is rotated. 0 is never.")
+    alsologtostderr: bool = Field(default=False, description="Log to standard error as well as to the file.")
+    stderrthreshold: str = Field(
+        default="ERROR",
+        pattern="(?i)^([0-3]|info|warning|error|fatal)$",
+        description="Least severity that reaches standard error when logging to a file.",
+    )
+    skip_headers: bool = Field(default=False, description="Leave the time and the severity off each line.")
+
+
 @dataclass(frozen=True)
 class Settings:
     model: ModelSettings
     server: ServerSettings
     api: ApiSettings
     tokenizer: TokenizerSettings
+    render: RenderSettings
     scheduler: SchedulerSettings
     cache: CacheSettings
     events: EventSettings
     latency: LatencySettings
+    tools: ToolSettings
+    media: MediaSettings
+    dataset: DatasetSettings
+    failures: FailureSettings
+    metrics: MetricsSettings
+    sleep: SleepSettings
+    logging: LogSettings
     replay: ReplaySettings
+    dataset_build: DatasetBuildSettings
 
+
+# The sections that a server reads.
+SERVING_SECTIONS = tuple(name for name in Settings.__annotations__ if name not in ("replay", "dataset_build"))
 
 ENVIRONMENT = {
     "SIM_MODEL": "model",
     "PYTHONHASHSEED": "hash_seed",
     "VLLM_API_KEY": "api_key",
+    "VLLM_SERVER_DEV_MODE": "server_dev_mode",
     "VLLM_MAX_N_SEQUENCES": "max_n_sequences",
     "VLLM_MAX_COMPLETION_PROMPTS": "max_completion_prompts",
 }

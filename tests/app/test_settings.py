@@ -3,12 +3,13 @@ import socket
 
 import pytest
 
-from app.commands.serve import SECTIONS, take_model_argument
+from app.commands.serve import take_model_argument
 from app.errors import UsageError
 from app.settings.command_line import parse_command_line
 from app.settings.dialects import engine_spec
 from app.settings.loader import load_settings
 from app.settings.reference import markdown_tables
+from app.settings.sections import SERVING_SECTIONS
 from tests.servers import ROOT, run_command
 
 
@@ -16,7 +17,7 @@ def load(text, **environ):
     arguments = shlex.split(text)
     named = arguments[0] == "serve"
     line = parse_command_line(arguments[named:])
-    return load_settings(line, environ, take_model_argument(line, named=named), SECTIONS)
+    return load_settings(line, environ, take_model_argument(line, named=named), SERVING_SECTIONS)
 
 
 def settings(text, **environ):

@@ -7,7 +7,6 @@ from tests.servers import COMMAND
 from tests.vllm_reference import check_http, check_steps
 
 RECORDINGS = Path(__file__).parent / "recordings"
-NOT_SERVED = ("/v1/messages", "/v1/responses")
 
 
 @pytest.mark.parametrize("path", sorted(RECORDINGS.glob("steps/*.json.gz")), ids=lambda path: path.name)
@@ -20,6 +19,4 @@ def test_every_step_equals_vllms(path):
 def test_every_answer_event_and_metric_equals_vllms(path):
     recording = json.loads(path.read_text())
     seen = check_http.observe(COMMAND, recording)
-    skipped = {case["name"] for case in recording["cases"] if case["path"].startswith(NOT_SERVED)}
-    expected = {name: answer for name, answer in recording["answers"].items() if name not in skipped}
-    assert list(check_http.differences(expected, seen)) == []
+    assert list(check_http.differences(recording["answers"], seen)) == []

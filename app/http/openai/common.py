@@ -1,5 +1,6 @@
 """What chat and text completions share."""
 
+import math
 import time
 from abc import abstractmethod
 from typing import Any
@@ -11,10 +12,17 @@ from app.generation.params import SamplingParams
 from app.generation.request import Generation, Prompt
 from app.http.operations import VLLM_VERSION
 from app.http.responder import DONE, Responder, data_event
+from app.http.routing import Call
 from app.replies.logprobs import Logprobs
+from app.replies.structured.constraints import ResponseFormat, StructuredOutputs
 from app.simulator import Simulator
 
 FINGERPRINT = f"vllm-{VLLM_VERSION}-simulated"
+
+
+def token_usage(prompt_tokens: int, completion_tokens: int) -> dict[str, Any]:
+    total = prompt_tokens + completion_tokens
+    return {"prompt_tokens": prompt_tokens, "total_tokens": total, "completion_tokens": completion_tokens}
 
 
 class StreamOptions(BaseModel, defer_build=True):
@@ -31,6 +39,24 @@ class OpenAIRequest(SamplingParams):
     request_id: str | None = None
     return_token_ids: bool | None = None
     return_tokens_as_token_ids: bool | None = None
+    response_format: ResponseFormat | None = None
+    cache_hit_threshold: float | None = None
+
+    @property
+    def constraint(self) -> StructuredOutputs | None:
+        return (self.response_format and self.response_format.constraint()) or self.structured_outputs
+
+    def least_hit_rate(self, call: Call) -> float:
+        """Below this, the request ends with `cache_threshold`. A value outside 0 to 1 counts as none."""
+        if call.header_is_true(b"x-cache-threshold-finish-reason"):
+            return math.inf
+        settings, asked = call.simulator.settings, self.cache_hit_threshold
+        if not settings.cache.enable_prefix_caching:
+            return 0
+        if asked is not None and 0 <= asked <= 1:
+            return asked
+        # The server's own threshold is for requests that could go elsewhere, not for the two halves of a hand-off.
+        return 0 if self.kv_transfer_params else settings.api.global_cache_hit_threshold
 
     def verify_streaming(self) -> None:
         if not self.stream:
@@ -44,8 +70,7 @@ class OpenAIResponder(Responder):
     chunk_object: str
 
     def __init__(self, simulator: Simulator, request: OpenAIRequest, generation: Generation) -> None:
-        super().__init__(generation, stream=bool(request.stream))
-        self._simulator = simulator
+        super().__init__(simulator, generation, stream=bool(request.stream))
         self._api = api = simulator.settings.api
         self._created = int(time.time())
         self._return_token_ids = request.return_token_ids
@@ -69,7 +94,7 @@ class OpenAIResponder(Responder):
     def closing_events(self) -> bytes:
         if not self._include_usage:
             return DONE
-        usage = self._usage(self.generation.num_prompt_tokens, self.generation.num_output_tokens)
+        usage = token_usage(self.generation.num_prompt_tokens, self.generation.num_output_tokens)
         if self._api.enable_prompt_tokens_details:
             usage["prompt_tokens_details"] = {k: v for k, v in self._cache_details().items() if v is not None}
         chunk = self._envelope(self.chunk_object, []) | {"usage": usage, "system_fingerprint": FINGERPRINT}
@@ -86,31 +111,29 @@ class OpenAIResponder(Responder):
         }
 
     def _whole(self, kind: str, choices: list[dict[str, Any]]) -> dict[str, Any]:
-        usage = self._usage(self.generation.num_prompt_tokens, self.generation.num_output_tokens)
+        usage = token_usage(self.generation.num_prompt_tokens, self.generation.num_output_tokens)
         if self._api.enable_prompt_tokens_details:
             usage["prompt_tokens_details"] = self._cache_details()
         usage["completion_tokens_details"] = None
         body = self._envelope(kind, choices)
         body.update(service_tier=None, system_fingerprint=FINGERPRINT, usage=usage)
-        body.update(kv_transfer_params=None, ec_transfer_params=None, metrics=None)
+        body.update(self.transfer_fields(), metrics=None)
         return body
 
     def _chunk(self, entry: dict[str, Any], prompt: Prompt, num_output_tokens: int) -> dict[str, Any]:
         chunk = self._envelope(self.chunk_object, [entry])
         if self._continuous_usage:
-            chunk["usage"] = self._usage(len(prompt.token_ids), num_output_tokens)
-        if entry["finish_reason"] and not self._include_usage:
-            chunk["system_fingerprint"] = FINGERPRINT
+            chunk["usage"] = token_usage(len(prompt.token_ids), num_output_tokens)
+        if entry["finish_reason"]:
+            chunk |= {key: value for key, value in self.transfer_fields().items() if value}
+            if not self._include_usage:
+                chunk["system_fingerprint"] = FINGERPRINT
         return chunk
-
-    def _usage(self, prompt_tokens: int, completion_tokens: int) -> dict[str, Any]:
-        total = prompt_tokens + completion_tokens
-        return {"prompt_tokens": prompt_tokens, "total_tokens": total, "completion_tokens": completion_tokens}
 
     def _prompt_logprobs(self, prompt: Prompt) -> list[dict[str, Any] | None] | None:
         if (count := self.generation.request.num_prompt_logprobs) is None:
             return None
-        positions = Logprobs(self._simulator.replies, count, as_token_ids=False).of_prompt(prompt)
+        positions = Logprobs(self.simulator.replies, count, as_token_ids=False).of_prompt(prompt)
         return [None] + [
             {
                 str(token.token_id): {"logprob": token.logprob, "rank": rank, "decoded_token": token.text}

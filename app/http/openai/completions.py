@@ -12,7 +12,7 @@ from app.http.delivery import generate, request_id, request_priority
 from app.http.openai.common import OpenAIRequest, OpenAIResponder
 from app.http.responder import TEXT_MARK, data_event, set_chunk_frame
 from app.http.routing import Call, Response, Routes
-from app.replies.logprobs import Logprobs
+from app.replies.logprobs import Candidate, Logprobs
 from app.simulator import Simulator
 
 routes = Routes()
@@ -53,7 +53,10 @@ def build_prompts(
 @routes.post("/v1/completions", CompletionRequest)
 async def create_completion(call: Call, body: CompletionRequest) -> Response | None:
     """Complete one prompt or several, given as text or as token ids."""
-    return await generate(call, _prepare, body, (body.n or 1) * len(split_prompts(body.prompt or "")))
+    many_prompts = isinstance(body.prompt, list) and len(split_prompts(body.prompt)) > 1
+    scores_prompt = bool(body.echo) and body.logprobs is not None
+    laborious = body.is_laborious or many_prompts or scores_prompt or body.response_format is not None
+    return await generate(call, _prepare, body, laborious)
 
 
 def _prepare(call: Call, body: CompletionRequest) -> "CompletionResponder":
@@ -78,6 +81,8 @@ def _prepare(call: Call, body: CompletionRequest) -> "CompletionResponder":
         priority=request_priority(call, body),
         num_logprobs=body.logprobs,
         num_prompt_logprobs=body.logprobs if body.echo and body.prompt_logprobs is None else body.prompt_logprobs,
+        constraint=body.constraint,
+        cache_hit_threshold=body.least_hit_rate(call),
     )
     return CompletionResponder(simulator, body, simulator.generations.create(request))
 
@@ -90,6 +95,9 @@ class CompletionResponder(OpenAIResponder):
         self._echo = request.echo
         self._echo_only = request.max_tokens == 0
         self._text_offsets: dict[int, int] = {}
+        # Worked out here, on the thread that prepares the request, because a stream is rendered on the event loop.
+        logprobs, scored = self._logprobs, generation.request.prompts if self._echo else []
+        self._scored_prompts = [_columns(logprobs, logprobs.of_prompt(prompt)) for prompt in scored if logprobs]
 
     def body(self) -> dict[str, Any]:
         entries = []
@@ -113,7 +121,7 @@ class CompletionResponder(OpenAIResponder):
         shown = 0 if self._echo_only else stop
         text = choice.text(start, shown)
         if self._echo and not start and not with_ids:
-            text = (self._simulator.tokenizer.decode(prompt.token_ids) if prompt.text is None else prompt.text) + text
+            text = (self.simulator.tokenizer.decode(prompt.token_ids) if prompt.text is None else prompt.text) + text
         return {
             "index": choice.index,
             "text": text,
@@ -125,13 +133,14 @@ class CompletionResponder(OpenAIResponder):
         }
 
     def _format_logprobs(self, logprobs: Logprobs, choice: Choice, start: int, stop: int) -> dict[str, Any]:
-        echoed = logprobs.of_prompt(choice.group.prompt) if self._echo and not start else []
-        positions = echoed + logprobs.of_output(choice, start, stop)
-        tokens = [logprobs.label(ranked[0]) for ranked in positions]
-        values: list[float | None] = [ranked[0].logprob for ranked in positions]
-        tops: list[Any] = [{logprobs.label(token): token.logprob for token in ranked} for ranked in positions]
-        if echoed:  # nothing predicts the first token
-            values[0] = tops[0] = None
+        tokens, values, tops = _columns(logprobs, logprobs.of_output(choice, start, stop))
+        if self._echo and not start:
+            prompt_tokens, prompt_values, prompt_tops = self._scored_prompts[choice.index // choice.group.n]
+            tokens = prompt_tokens + tokens
+            values, tops = (
+                [None, *prompt_values[1:], *values],
+                [None, *prompt_tops[1:], *tops],
+            )  # nothing predicts the first
         offsets = list(accumulate(map(len, tokens), initial=self._text_offsets.get(choice.index, 0)))
         self._text_offsets[choice.index] = offsets.pop()
         return {"text_offset": offsets, "token_logprobs": values, "tokens": tokens, "top_logprobs": tops}
@@ -141,3 +150,11 @@ class CompletionResponder(OpenAIResponder):
         prompt_index = 0 if self.stream else len(self.generation.request.prompts) - 1
         cached_tokens = self.generation.least_cached(prompt_index).num_cached_tokens
         return {"cached_tokens": cached_tokens, "created_cache_tokens": None, "multimodal_tokens": None}
+
+
+def _columns(logprobs: Logprobs, positions: list[list[Candidate]]) -> tuple[list[str], list[Any], list[Any]]:
+    return (
+        [logprobs.label(ranked[0]) for ranked in positions],
+        [ranked[0].logprob for ranked in positions],
+        [{logprobs.label(token): token.logprob for token in ranked} for ranked in positions],
+    )

@@ -15,7 +15,10 @@ async def list_models(call: Call) -> Response:
     models, context = call.simulator.models, call.simulator.spec.max_model_len
     cards = [_card(name, models.root, None, context) for name in models.names]
     lora_context = context if call.simulator.settings.api.list_adapter_context else None
-    cards += [_card(lora.name, lora.path, models.parent_of(lora), lora_context) for lora in models.adapters.values()]
+    cards += [
+        _card(lora.name, lora.path or lora.name, models.parent_of(lora), lora_context)
+        for lora in models.adapters.values()
+    ]
     return json_response({"object": "list", "data": cards})
 
 

@@ -1,0 +1,75 @@
+"""`inference-sim dataset`: builds what `--dataset-path` reads. It takes the flags of llm-d-inference-sim's ds-tool."""
+
+import gc
+from contextlib import ExitStack
+from pathlib import Path
+
+import orjson
+
+from app.commands.common import configure, load_tokenizer, read_command_line
+from app.datasets.builder import make_records, read_conversations, write_database
+from app.errors import UsageError
+from app.files import atomic_path
+from app.generation.prompts import PromptBuilder
+from app.settings.sections import DatasetBuildSettings
+from tokenization.base import PromptError, TokenizerUnavailableError
+
+USAGE = """
+Build a dataset of replies from ShareGPT-style conversations.
+
+usage: inference-sim dataset FILE --model MODEL [flags]
+
+Prompts are matched by their token ids, so give the tokenizer flags that the server will have.
+"""
+SECTIONS = ("dataset_build", "model", "tokenizer", "render")
+
+
+def run(arguments: list[str]) -> None:
+    line = read_command_line(arguments, USAGE, SECTIONS)
+    settings = configure(line, "vllm", SECTIONS)
+    options, model_name = settings.dataset_build, settings.model.model
+    names = [*line.positionals, *filter(None, [options.input_file])]
+    if len(names) != 1 or not model_name:
+        raise UsageError("dataset takes one input file and --model; see 'inference-sim dataset --help'")
+    gc.enable()
+    conversations = read_conversations(_find_input(names[0], options), options.max_records)
+    model = load_tokenizer(settings)
+    prompts = PromptBuilder(model, settings.tokenizer, max_model_len=0)
+    try:
+        records = [record for messages in conversations for record in make_records(messages, prompts, model.tokenizer)]
+    except (PromptError, TokenizerUnavailableError) as error:
+        raise UsageError(str(error)) from None
+    if not records:
+        raise UsageError(f"{names[0]} holds no question from 'human' that 'gpt' answers")
+
+    stem = options.output_path / options.output_file.removesuffix(".sqlite3")
+    summary = f"{len(records)} replies from {len(conversations)} conversations"
+    with ExitStack() as drafts:
+        database, listing, card = (
+            drafts.enter_context(atomic_path(Path(f"{stem}.{suffix}"), make_folder=True))
+            for suffix in ("sqlite3", "json", "md")
+        )
+        write_database(database, options.table_name, records)
+        listing.write_bytes(orjson.dumps([record.as_json() for record in records]))
+        card.write_text(
+            f"# {stem.name}\n\n{summary} in `{Path(names[0]).name}`, for `inference-sim --dataset-path`.\n\n"
+            f"- Model: `{model_name}`\n- Tokenizer: {model.tokenizer.name}\n- Table: `{options.table_name}`\n",
+            encoding="utf-8",
+        )
+    print(f"Wrote {summary} to {stem}.sqlite3")
+
+
+def _find_input(name: str, options: DatasetBuildSettings) -> Path:
+    if not options.hf_repo:
+        path = (options.local_path or Path()) / name
+        if path.resolve() == (options.output_path / f"{options.output_file.removesuffix('.sqlite3')}.json").resolve():
+            raise UsageError(f"the output would replace {path}; choose another --output-file")
+        return path
+    if options.local_path:
+        raise UsageError("give --hf-repo or --local-path, not both")
+    import huggingface_hub
+
+    try:
+        return Path(huggingface_hub.hf_hub_download(options.hf_repo, name, repo_type="dataset"))
+    except Exception as error:  # the hub client raises many unrelated kinds
+        raise UsageError(f"cannot fetch {name} from {options.hf_repo}: {error}") from None

@@ -1,0 +1,1 @@
+"""Ways for a test to steer a running simulator."""

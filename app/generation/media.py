@@ -1,0 +1,60 @@
+"""Gives the media in a prompt their hashes and their placeholder tokens."""
+
+import base64
+from collections import Counter
+from typing import Annotated, Any
+
+from pydantic import BaseModel, Field
+
+from kvcache.scope import MediaItem
+from tokenization.builtin import fnv1a_32
+from tokenization.chat import MediaPart
+
+_SHORT_NAMES = {"image": "img"}
+
+
+def place_media(parts: list[MediaPart], num_tokens: int) -> tuple[MediaItem, ...]:
+    """llm-d-inference-sim's hashes and places: no media is decoded, so the items split the prompt evenly."""
+    seen: Counter[str] = Counter()
+    items, span = [], max(1, num_tokens // max(1, len(parts)))
+    for index, part in enumerate(parts):
+        name = f"sim_{_SHORT_NAMES.get(part.modality, part.modality)}_{seen[part.modality]}_{fnv1a_32(part.source):x}"
+        seen[part.modality] += 1
+        items.append(MediaItem(part.modality, name, max(0, min(index * span, num_tokens - 1)), span))
+    return tuple(items)
+
+
+class Placeholder(BaseModel, defer_build=True):
+    offset: int = Field(ge=0, lt=2**32)
+    length: int = Field(ge=0, lt=2**32)
+
+
+class Features(BaseModel, defer_build=True):
+    """Media as the render and generate routes spell them: lists by modality."""
+
+    mm_hashes: dict[str, Annotated[list[str], Field(fail_fast=True)]] | None = None
+    mm_placeholders: dict[str, Annotated[list[Placeholder], Field(fail_fast=True)]] | None = None
+
+    def items(self, num_tokens: int) -> tuple[MediaItem, ...]:
+        """An item without a placeholder is taken to bear on the whole prompt."""
+        items = []
+        for modality, hashes in (self.mm_hashes or {}).items():
+            places = (self.mm_placeholders or {}).get(modality, [])
+            for index, name in enumerate(hashes):
+                offset, length = (
+                    (places[index].offset, places[index].length) if index < len(places) else (0, num_tokens)
+                )
+                items.append(MediaItem(modality, name, offset, length))
+        return tuple(sorted(items, key=lambda item: item.offset))
+
+
+def describe_features(items: tuple[MediaItem, ...]) -> dict[str, Any] | None:
+    features: dict[str, dict[str, list[Any]]] = {"mm_hashes": {}, "mm_placeholders": {}, "kwargs_data": {}}
+    for item in items:
+        place, data = (
+            {"offset": item.offset, "length": item.length},
+            base64.b64encode(item.identifier.encode()).decode(),
+        )
+        for lists, value in zip(features.values(), (item.identifier, place, data), strict=True):
+            lists.setdefault(item.modality, []).append(value)
+    return features if items else None

@@ -1,0 +1,43 @@
+"""What disaggregated pods tell each other. No data moves: a transfer only takes time."""
+
+import base64
+import os
+from typing import Any
+
+from app.generation.request import Generation
+
+_SIDE_CHANNEL_PORT = 5600  # vLLM's default for NIXL
+_ENCODER_OUTPUT_BYTES = 2_359_296
+_AGENT_METADATA = base64.b64encode(b"simulated").decode()
+
+
+def pod_ip() -> str:
+    return os.environ.get("POD_IP") or "127.0.0.1"
+
+
+def kv_transfer_params(generation: Generation, engine_id: str, rank: int, block_size: int) -> dict[str, Any] | None:
+    """A prefill pod's answer, which its sidecar hands on to the decode pod."""
+    if not (generation.request.params.kv_transfer_params or {}).get("do_remote_decode"):
+        return None
+    num_blocks = -(-generation.choices[0].num_prompt_tokens // block_size)
+    return {
+        "do_remote_decode": False,
+        "do_remote_prefill": True,
+        "remote_engine_id": engine_id,
+        "remote_request_id": generation.request.id,
+        "remote_block_ids": [str(block) for block in range(1, num_blocks + 1)],  # llm-d-inference-sim takes only text
+        "remote_host": pod_ip(),
+        "remote_port": _SIDE_CHANNEL_PORT + rank,
+        "tp_size": 1,
+    }
+
+
+def ec_transfer_params(generation: Generation) -> dict[str, Any] | None:
+    """An encoder pod's answer: where each item's embeddings are to be had."""
+    where = {
+        "peer_host": pod_ip(),
+        "peer_port": _SIDE_CHANNEL_PORT,
+        "size_bytes": _ENCODER_OUTPUT_BYTES,
+        "nixl_agent_metadata_b64": _AGENT_METADATA,
+    }
+    return {item.identifier: where for item in generation.request.prompts[0].media} or None

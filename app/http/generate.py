@@ -1,0 +1,125 @@
+"""/inference/v1/generate: token ids in, token ids out."""
+
+import time
+from typing import Any
+
+from pydantic import BaseModel
+
+from app.generation.media import Features
+from app.generation.params import Priority, SamplingParams
+from app.generation.request import Choice, Generation, GenerationRequest
+from app.http.delivery import generate, request_id, request_priority
+from app.http.openai.chat_rendering import format_logprobs
+from app.http.openai.common import StreamOptions, token_usage
+from app.http.openai.completions import TokenIds
+from app.http.responder import DONE, Responder, data_event
+from app.http.routing import Call, Response, Routes
+from app.replies.logprobs import Logprobs
+from app.simulator import Simulator
+
+routes = Routes()
+
+
+class GenerateSamplingParams(SamplingParams):
+    max_tokens: int | None = None
+    logprobs: int | None = None
+    extra_args: dict[str, Any] | None = None
+
+
+class GenerateRequest(BaseModel, defer_build=True):
+    token_ids: TokenIds
+    sampling_params: GenerateSamplingParams
+    features: Features | None = None
+    model: str | None = None
+    request_id: str | None = None
+    stream: bool | None = False
+    stream_options: StreamOptions | None = None
+    cache_salt: str | None = None
+    priority: Priority | None = None
+    ignore_eos: bool | None = None
+    kv_transfer_params: dict[str, Any] | None = None
+
+    def merged_params(self) -> GenerateSamplingParams:
+        """Some parameters may stand at the top, or in `extra_args`."""
+        params, extra = self.sampling_params, self.sampling_params.extra_args or {}
+        transfer = self.kv_transfer_params or extra.get("kv_transfer_params")
+        at_top = self.model_dump(include={"cache_salt", "priority", "ignore_eos"}, exclude_none=True)
+        at_top["kv_transfer_params"] = transfer if isinstance(transfer, dict) else None
+        return params.model_copy(update=at_top | {"vllm_xargs": params.vllm_xargs or extra})
+
+
+@routes.post("/inference/v1/generate", GenerateRequest)
+async def generate_tokens(call: Call, body: GenerateRequest) -> Response | None:
+    """Generate from token ids, such as the /render routes give."""
+    return await generate(call, _prepare, body, body.sampling_params.is_laborious)
+
+
+def _prepare(call: Call, body: GenerateRequest) -> "GenerateResponder":
+    simulator, params = call.simulator, body.merged_params()
+    model = simulator.models.resolve(body.model)
+    prompt = simulator.prompts.from_token_ids(body.token_ids, params)
+    if body.features:
+        prompt.media = body.features.items(len(prompt.token_ids))
+    request = GenerationRequest(
+        f"generate-tokens-{request_id(call, body.request_id)}",
+        "generate",
+        call.arrival_time,
+        model,
+        [prompt],
+        params,
+        params.max_tokens,
+        priority=request_priority(call, params),
+        num_logprobs=params.logprobs,
+        constraint=params.structured_outputs,
+    )
+    return GenerateResponder(simulator, body, simulator.generations.create(request))
+
+
+class GenerateResponder(Responder):
+    def __init__(self, simulator: Simulator, request: GenerateRequest, generation: Generation) -> None:
+        super().__init__(simulator, generation, stream=bool(request.stream))
+        options = request.stream_options or StreamOptions()
+        self._include_usage = options.include_usage or simulator.settings.api.enable_force_include_usage
+        self._continuous_usage = options.include_usage and options.continuous_usage_stats
+        count = generation.request.num_logprobs
+        self._logprobs = None if count is None else Logprobs(simulator.replies, count, as_token_ids=True)
+
+    def body(self) -> dict[str, Any]:
+        request = self.generation.request
+        return {
+            "id": request.id,
+            "request_id": request.id,
+            "model": request.model.name,
+            "created": int(time.time()),
+            "output_mode": "tokens",
+            "choices": [
+                self._entry(choice, 0, choice.num_output_tokens, last=True) for choice in self.generation.choices
+            ],
+            "usage": self._usage(),
+        } | self.transfer_fields()
+
+    def events(self, choice: Choice, start: int, stop: int, *, last: bool) -> bytes:
+        usage = token_usage(choice.num_prompt_tokens, stop) if self._continuous_usage else None
+        chunk = self._chunk([self._entry(choice, start, stop, last=last)], usage)
+        return data_event(chunk | self.transfer_fields() if last else chunk)
+
+    def closing_events(self) -> bytes:
+        return data_event(self._chunk([], self._usage())) + DONE if self._include_usage else DONE
+
+    def _chunk(self, entries: list[dict[str, Any]], usage: dict[str, Any] | None) -> dict[str, Any]:
+        return {"request_id": self.generation.request.id, "output_mode": "tokens", "choices": entries, "usage": usage}
+
+    def _entry(self, choice: Choice, start: int, stop: int, *, last: bool) -> dict[str, Any]:
+        return {
+            "index": choice.index,
+            "logprobs": self._logprobs and {"content": format_logprobs(self._logprobs, choice, start, stop)},
+            "finish_reason": choice.finish_reason if last else None,
+            "stop_reason": choice.stop_reason if last else None,
+            "token_ids": choice.output_token_ids(start, stop),
+        }
+
+    def _usage(self) -> dict[str, Any]:
+        usage = token_usage(self.generation.num_prompt_tokens, self.generation.num_output_tokens)
+        if self.simulator.settings.api.enable_prompt_tokens_details:
+            usage["prompt_tokens_details"] = {"cached_tokens": self.generation.least_cached().num_cached_tokens}
+        return usage

@@ -1,0 +1,78 @@
+"""/v1/embeddings."""
+
+from __future__ import annotations
+
+import base64
+import math
+import struct
+import time
+from array import array
+from random import Random
+from typing import Literal
+
+import xxhash
+from pydantic import Field
+
+from app.errors import RequestError
+from app.generation.params import SamplingParams
+from app.http.delivery import request_id
+from app.http.openai.completions import PromptForms, build_prompts, split_prompts
+from app.http.routing import Call, Response, Routes, json_response
+
+routes = Routes()
+
+MAX_NUMBERS_PER_REQUEST = 2**22
+_MANY_NUMBERS = 4096
+
+
+class EmbeddingRequest(SamplingParams):
+    model: str | None = None
+    input: PromptForms
+    dimensions: int | None = Field(default=None, ge=1)
+    encoding_format: Literal["float", "base64"] | None = "float"
+    add_special_tokens: bool | None = True
+
+
+@routes.post("/v1/embeddings", EmbeddingRequest)
+async def create_embeddings(call: Call, body: EmbeddingRequest) -> Response:
+    """A unit vector that depends on the input's tokens alone. It is answered at once, without the engine."""
+    simulator = call.simulator
+    if simulator.settings.media.mm_encoder_only:
+        raise RequestError.of_status(404, "An encoder-only server has no /v1/embeddings.")
+    model = simulator.models.resolve(body.model)
+    dimensions = body.dimensions or simulator.settings.api.default_embedding_dimensions
+    num_numbers = dimensions * len(split_prompts(body.input))
+    if num_numbers > MAX_NUMBERS_PER_REQUEST:
+        raise RequestError(f"dimensions times the inputs must be at most {MAX_NUMBERS_PER_REQUEST}.", "dimensions")
+
+    def answer() -> Response:
+        special, truncating = body.add_special_tokens is not False, body.truncate_prompt_tokens is not None
+        prompts = build_prompts(simulator, body.input, body if truncating else None, add_special_tokens=special)
+        if not all(prompt.text or prompt.token_ids for prompt in prompts):
+            raise RequestError("An input cannot be empty.", "input")
+        packed = [_unit_vector(prompt.token_ids, dimensions) for prompt in prompts]
+        as_base64 = body.encoding_format == "base64"
+        vectors = [base64.b64encode(p).decode() if as_base64 else struct.unpack(f"<{dimensions}f", p) for p in packed]
+        num_tokens = sum(len(prompt.token_ids) for prompt in prompts)
+        return json_response(
+            {
+                "id": f"embd-{request_id(call, None)}",
+                "object": "list",
+                "created": int(time.time()),
+                "model": model.name,
+                "data": [
+                    {"index": at, "object": "embedding", "embedding": vector} for at, vector in enumerate(vectors)
+                ],
+                "usage": {"prompt_tokens": num_tokens, "total_tokens": num_tokens, "completion_tokens": 0},
+            }
+        )
+
+    return await call.compute(answer, laborious=num_numbers > _MANY_NUMBERS)
+
+
+def _unit_vector(token_ids: array[int], dimensions: int) -> bytes:
+    """As little-endian 32-bit floats."""
+    rng = Random(xxhash.xxh64_intdigest(token_ids.tobytes()))
+    vector = [rng.gauss() for _ in range(dimensions)]
+    norm = math.hypot(*vector)
+    return struct.pack(f"<{dimensions}f", *(value / norm for value in vector))

@@ -1,0 +1,1 @@
+"""Text that fits a JSON Schema or a regular expression."""

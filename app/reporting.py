@@ -1,0 +1,45 @@
+"""What /metrics shows: the real families, or the fake ones in their place."""
+
+import time
+from functools import partial
+
+from app.settings.dialects import reported_num_blocks
+from app.settings.sections import Settings
+from engine.core import Engine
+from metrics.fake import FakeFamilies
+from metrics.families import FINISH_REASONS, Families
+from metrics.recorder import Recorder
+
+
+class Reporting:
+    def __init__(self, settings: Settings, engine: Engine, model_name: str, rank: int, max_model_len: int) -> None:
+        self._declare = partial(Families, model_name, rank, max_model_len, _cache_config(settings, max_model_len))
+        self.families = self._declare(FINISH_REASONS)
+        self.recorder = Recorder(self.families, engine)
+        self._started_at = time.monotonic_ns()
+        self._fake: tuple[object, FakeFamilies] | None = None  # with the settings that they were made from
+
+    def render(self, settings: Settings) -> str:
+        if settings.metrics.fake_metrics is None:
+            self.recorder.refresh_gauges(time.time())
+            return self.families.registry.render()
+        if self._fake is None or self._fake[0] is not settings.metrics:
+            self._fake = settings.metrics, FakeFamilies(self._declare, settings.metrics, settings.scheduler.max_loras)
+        fake = self._fake[1]
+        fake.refresh(time.monotonic_ns() - self._started_at, time.time())
+        return fake.families.registry.render()
+
+
+def _cache_config(settings: Settings, max_model_len: int) -> dict[str, str]:
+    cache, num_blocks = settings.cache, reported_num_blocks(settings, max_model_len)
+    config = {
+        "block_size": cache.block_size,
+        "cache_dtype": "auto",
+        "enable_prefix_caching": cache.enable_prefix_caching,
+        "kv_cache_size_tokens": num_blocks * cache.block_size,
+        "num_cpu_blocks": None,
+        "num_gpu_blocks": num_blocks,
+        "num_gpu_blocks_override": cache.num_gpu_blocks_override,
+        "prefix_caching_hash_algo": cache.prefix_caching_hash_algo,
+    }
+    return {name: str(value) for name, value in config.items()}

@@ -1,0 +1,107 @@
+"""Settings of the fake metrics, in llm-d-inference-sim's shape."""
+
+import json
+from typing import Annotated, Any, Literal, NamedTuple, Self
+
+from pydantic import BaseModel, BeforeValidator, Field, PlainSerializer, PlainValidator, model_validator
+
+from engine.duration import MILLISECOND, Duration, format_duration, parse_duration
+
+WAVE_SHAPES = ("oscillate", "ramp", "rampreset", "squarewave")
+FakeFinishReason = Literal[
+    "stop", "length", "abort", "error", "repetition", "cache_threshold", "tool_calls", "remote_decode"
+]
+
+
+class Wave(NamedTuple):
+    """A gauge's course. A constant is a wave whose ends are equal."""
+
+    shape: str
+    start: float
+    end: float
+    period: int
+
+
+def _parse_wave(value: Any) -> Wave:
+    shape, *terms = str(value).split(":")
+    try:
+        if terms:
+            start, end, period = terms
+            wave = Wave(shape, float(start), float(end), parse_duration(period))
+        else:
+            wave = Wave("", float(shape), float(shape), 1)
+    except ValueError:
+        raise ValueError("expected a number, or SHAPE:START:END:PERIOD such as oscillate:0:10:5s") from None
+    if terms and shape not in WAVE_SHAPES:
+        raise ValueError(f"the shape must be one of {', '.join(WAVE_SHAPES)}")
+    if not (0 <= wave.start < 1e15 and 0 <= wave.end < 1e15 and wave.period):
+        raise ValueError("the values must not be negative, and the period must be positive")
+    return wave
+
+
+def _format_wave(wave: Wave) -> float | str:
+    return f"{wave.shape}:{wave.start!r}:{wave.end!r}:{format_duration(wave.period)}" if wave.shape else wave.start
+
+
+_Gauge = Annotated[Wave, PlainValidator(_parse_wave), PlainSerializer(_format_wave)]
+_Count = Annotated[int, Field(ge=0, lt=2**63)]
+_Buckets = list[_Count] | None
+
+
+class FakeAdapters(BaseModel, frozen=True, defer_build=True):
+    running: str = ""
+    waiting: str = ""
+    timestamp: float = Field(default=0, allow_inf_nan=False)
+
+
+_Adapters = Annotated[
+    FakeAdapters, BeforeValidator(lambda value: json.loads(value) if isinstance(value, str) else value)
+]
+
+
+class FakeMetrics(
+    BaseModel,
+    frozen=True,
+    extra="forbid",
+    alias_generator=lambda name: name.replace("_", "-"),
+    validate_by_name=True,
+    serialize_by_alias=True,
+):
+    """A list holds the number of observations in each bucket of a histogram."""
+
+    running_requests: _Gauge | None = None
+    waiting_requests: _Gauge | None = None
+    kv_cache_usage: _Gauge | None = None
+    loras: list[_Adapters] | None = None
+    ttft_buckets_values: _Buckets = None
+    tpot_buckets_values: _Buckets = None
+    request_tpot_buckets_values: _Buckets = None
+    e2erl_buckets_values: _Buckets = None
+    queue_time_buckets_values: _Buckets = None
+    inf_time_buckets_values: _Buckets = None
+    prefill_time_buckets_values: _Buckets = None
+    decode_time_buckets_values: _Buckets = None
+    request_prompt_tokens: _Buckets = None
+    request_generation_tokens: _Buckets = None
+    request_max_generation_tokens: _Buckets = None
+    request_params_max_tokens: _Buckets = None
+    request_success_total: dict[FakeFinishReason, _Count] | None = None
+    total_prompt_tokens: _Count | None = None
+    total_generation_tokens: _Count | None = None
+    prefix_cache_hits: _Count | None = None
+    prefix_cache_queries: _Count | None = None
+
+    @model_validator(mode="after")
+    def _check_ranges(self) -> Self:
+        if self.kv_cache_usage and max(self.kv_cache_usage.start, self.kv_cache_usage.end) > 1:
+            raise ValueError("kv-cache-usage must be between 0 and 1")
+        if (self.prefix_cache_hits or 0) > (self.prefix_cache_queries or 0):
+            raise ValueError("prefix-cache-hits cannot exceed prefix-cache-queries")
+        return self
+
+
+class MetricsSettings(BaseModel, frozen=True, title="Fake metrics"):
+    fake_metrics: FakeMetrics | None = Field(default=None, description="Values to report instead of the real ones.")
+    fake_metrics_refresh_interval: Duration = Field(
+        default=100 * MILLISECOND, gt=0, description="How often a generated value moves on."
+    )
