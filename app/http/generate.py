@@ -116,6 +116,7 @@ class GenerateResponder(Responder):
             "finish_reason": choice.finish_reason if last else None,
             "stop_reason": choice.stop_reason if last else None,
             "token_ids": choice.output_token_ids(start, stop),
+            "weight_versions": [{"version": "default", "start": 0, "end": stop}] if last else None,
         }
 
     def _usage(self) -> dict[str, Any]:

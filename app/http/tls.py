@@ -24,7 +24,7 @@ def create_tls_context(settings: ServerSettings) -> ssl.SSLContext | None:
         if certfile:
             context.load_cert_chain(certfile, keyfile or None, password=lambda: "")  # never prompt for one
         else:
-            _load_from_memory(context, _self_signed_pem())
+            _load_from_memory(context, self_signed_pem())
         if settings.ssl_ca_certs:
             context.load_verify_locations(settings.ssl_ca_certs)
     except OSError as error:
@@ -41,7 +41,7 @@ def _load_from_memory(context: ssl.SSLContext, pem: bytes) -> None:
         context.load_cert_chain(f"/dev/fd/{file.fileno()}")
 
 
-def _self_signed_pem() -> bytes:
+def self_signed_pem() -> bytes:
     from cryptography import x509
     from cryptography.hazmat.primitives import hashes
     from cryptography.hazmat.primitives.asymmetric import ec

@@ -59,9 +59,7 @@ def write_calls(
     for tool in tools:
         try:
             arguments = make_json({"type": "object"} | (tool.parameters or {}), settings, rng, brief=brief)
-        except (
-            UnsatisfiableError
-        ):  # vLLM takes any schema for a tool, so one that makes no sense is no reason to refuse
+        except UnsatisfiableError:  # vLLM takes any schema for a tool, so this is no reason to refuse
             arguments = "{}"
         calls.append(ToolCall(_call_id(rng), tool.name, len(passage.token_ids)))
         token_ids, pieces = split(arguments)

@@ -4,8 +4,13 @@ from random import Random
 
 import pytest
 
+from app.http import control
+from app.http.application import ROUTES
+from metrics.settings import FakeMetrics
+
 FLAGS = "serve m --force-dummy-tokenizer"
-JSON_ROUTES = ["/v1/completions", "/v1/chat/completions", "/tokenize", "/detokenize"]
+JSON_ROUTES = [route.path for route in ROUTES if route.body]
+CONTROL_ROUTES = {route.path for route in control.routes}
 
 
 def assert_refused(reply, status):
@@ -31,12 +36,23 @@ def test_unknown_routes_and_methods(server):
 ODD_VALUES = [None, True, -1, 0, 3, 10**30, 1e308, -0.5, "", "x", "\0", [], [None], [[]], [-1], ["a", 1], {}, {"a": {}}]
 
 
-@pytest.mark.parametrize("path", JSON_ROUTES)
+def odd_parts(value):
+    kinds = ("image_url", "input_image", "input_audio", "video_url", "image_embeds", "image", "tool_result", "tool_use")
+    nested = {"url": value, "data": value}
+    return [
+        {"type": kind} | dict.fromkeys((kind, "image_url", "source", "content", "input", "uuid"), held)
+        for kind in kinds
+        for held in (value, nested)
+    ]
+
+
+@pytest.mark.parametrize("path", [path for path in JSON_ROUTES if path not in CONTROL_ROUTES])
 def test_no_value_of_any_field_gives_a_500(server, path):
     spec = server.get("/openapi.json").json
     reference = spec["paths"][path]["post"]["requestBody"]["content"]["application/json"]["schema"]["$ref"]
     fields = list(spec["components"]["schemas"][reference.rpartition("/")[2]]["properties"])
     valid = {"prompt": "x", "messages": [{"role": "user", "content": "x"}], "tokens": [1], "max_tokens": 4}
+    valid |= {"model": "a", "input": "x", "token_ids": [1], "sampling_params": {}}
     rng = Random(0)
     bodies = [{field: value} for field in fields for value in ODD_VALUES]
     bodies += [{field: rng.choice([True, 1, 2]) for field in rng.sample(fields, 2)} for _ in range(200)]
@@ -47,8 +63,43 @@ def test_no_value_of_any_field_gives_a_500(server, path):
             {"messages": [{"role": "user", "content": [{"type": "text", key: value}]}]} for key in ("type", "text")
         ]
         bodies.append({"vllm_xargs": {"reply": value}})
+        bodies += [{"input": [{"role": "user", "content": [part]}]} for part in odd_parts(value)]
+        bodies += [{"messages": [{"role": "user", "content": [part]}]} for part in odd_parts(value)]
+        for tool in ({"name": value}, {"name": "f", "parameters": value, "input_schema": value}):
+            bodies += [{"tools": [tool], "tool_choice": choice} for choice in ("required", {"type": "any"})]
+            bodies.append({"tools": [{"function": tool}], "tool_choice": "required"})
+        bodies += [{"sampling_params": {key: value}} for key in ("n", "max_tokens", "logprobs", "extra_args", "stop")]
+        bodies += [{"features": {key: {"image": value}}} for key in ("mm_hashes", "mm_placeholders")]
+        bodies += [{"kv_transfer_params": {key: value}} for key in ("do_remote_decode", "do_remote_prefill")]
     for body in bodies:
         assert server.post(path, valid | body).status in (200, 400, 404), body
+
+
+def test_no_value_of_any_setting_or_adapter_gives_a_500(start):
+    server = start(f"{FLAGS} --fake-metrics {{}}")
+    fakes = [field.alias for field in FakeMetrics.model_fields.values()]
+    for value in ODD_VALUES:
+        bodies = [("/admin/config", {name: value}) for name in server.get("/admin/config").json]
+        bodies += [("/fake_metrics", {name: value}) for name in fakes]
+        bodies += [(f"/v1/{verb}_lora_adapter", {"lora_name": value}) for verb in ("load", "unload")]
+        for path, body in bodies:
+            assert server.post(path, body).status in (200, 204, 400, 404), body
+        assert server.samples("vllm:num_requests_running")
+
+
+def test_a_small_request_cannot_ask_for_a_huge_reply(server):
+    assert_refused(server.complete("x", n=100, max_tokens=4000, ignore_eos=True, logprobs=20), 400)
+    assert_refused(server.post("/v1/embeddings", {"input": "x", "dimensions": 10**9}), 400)
+    assert_refused(server.complete("x", stop="s" * 5000), 400)
+
+
+def test_more_replies_than_slots_and_queue_hold_is_no_reason_to_retry(start):
+    server = start(f"{FLAGS} --max-num-seqs 2 --max-waiting-queue-length 1")
+    assert [server.complete("x", n=n).status for n in (3, 4)] == [200, 400]
+
+
+def test_an_offer_to_upgrade_is_ignored_and_the_body_is_read(server):
+    assert server.complete("x", {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c"}).status == 200
 
 
 def test_limits_hold_just_past_and_not_just_below(start):

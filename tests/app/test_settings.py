@@ -138,6 +138,21 @@ def test_a_bad_config_file_names_its_cause(content, message, tmp_path):
         load(f"serve m --config {tmp_path}/config")
 
 
+def test_config_values_are_taken_as_written_and_only_once(tmp_path):
+    (tmp_path / "config").write_text("model: 1.10\nhash-seed: 010\nserved-model-name: [no]")
+    loaded = settings(f"--config {tmp_path}/config")
+    assert (loaded.model.model, loaded.cache.hash_seed, list(loaded.model.served_model_name)) == ("1.10", "010", ["no"])
+    (tmp_path / "config").write_text("max-loras: 1\nmax_loras: 2")
+    with pytest.raises(UsageError, match="max-loras is given twice"):
+        load(f"serve m --config {tmp_path}/config")
+
+
+def test_a_setting_that_others_leave_idle_is_named(start):
+    log = start("--model m --force-dummy-tokenizer --kv-cache-size 64 --image-emission-rate 5").log
+    assert "kv-cache-size" in log
+    assert "image-emission-rate" in log
+
+
 def test_a_failure_to_start_is_one_line_and_a_nonzero_exit():
     with socket.create_server(("127.0.0.1", 0)) as taken:
         busy = ["serve", "m", "--host", "127.0.0.1", "--port", taken.getsockname()[1]]

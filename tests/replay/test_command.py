@@ -63,3 +63,10 @@ def test_a_broken_row_names_its_place_and_leaves_no_file(line, cause, tmp_path):
     done, steps = replay(tmp_path, as_lines(ROWS[:1]) + line)
     assert (done.returncode, steps) == (2, False)
     assert f"trace.jsonl:2: {cause}" in done.stderr
+
+
+def test_the_output_may_not_replace_the_trace(tmp_path):
+    trace = tmp_path / "trace.jsonl"
+    trace.write_text(as_lines(ROWS))
+    assert run_command("replay", trace, "--steps-out", trace).returncode == 2
+    assert trace.read_text() == as_lines(ROWS)

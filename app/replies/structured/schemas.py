@@ -71,7 +71,7 @@ class _Maker:
             return self._rng.choice(schema["enum"])
         if keyword := next((key for key in ("anyOf", "oneOf") if key in schema), None):
             rest = {key: value for key, value in schema.items() if key != keyword}
-            return self._any_of([{"allOf": [rest, branch]} for branch in schema[keyword]], depth)
+            return self._any_of([{"allOf": [rest, branch]} for branch in _usable(schema[keyword])], depth)
         kind = schema.get("type") or next((k for k, keys in _TYPE_HINTS.items() if schema.keys() & keys), "string")
         if isinstance(kind, list):
             return self._any_of([schema | {"type": member} for member in kind], depth)
@@ -198,6 +198,12 @@ class _Maker:
         self._budget -= amount
         if self._budget < 0:
             raise UnsatisfiableError("the schema needs too large a value")
+
+
+def _usable(branches: list[Any]) -> list[Any]:
+    """A number or any string is how pydantic describes a Decimal, for which words would not do."""
+    takes_numbers = any(isinstance(branch, dict) and branch.get("type") == "number" for branch in branches)
+    return [branch for branch in branches if not (takes_numbers and branch == {"type": "string"})]
 
 
 def _merge(first: Schema, second: Schema) -> Schema:

@@ -1,0 +1,175 @@
+"""Tool arguments and structured replies, held against the jsonschema library."""
+
+import json
+import re
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from ipaddress import IPv4Address, IPv6Address
+from random import Random
+from typing import Annotated, Any, Literal
+from uuid import UUID
+
+import jsonschema
+import pytest
+from pydantic import AnyUrl, BaseModel, Field
+
+from app.replies.structured.patterns import matching_text
+from app.replies.structured.schemas import make_json
+from app.settings.sections import ToolSettings
+
+
+class Colour(Enum):
+    RED = "red"
+    BLUE = 2
+
+
+class Bounds(BaseModel, extra="forbid"):
+    negative: int = Field(lt=-1000, multiple_of=7)
+    narrow: float = Field(gt=0.5, lt=0.5001)
+    stepped: float = Field(ge=1, multiple_of=0.25)
+    long: str = Field(min_length=70, max_length=71)
+    code: str = Field(pattern=r"^[A-Z]{2}-\d{3,5}$")
+    many: set[int] = Field(min_length=8)
+    none: list[int] = Field(max_length=0)
+
+
+class Formats(BaseModel):
+    day: date
+    moment: datetime
+    hour: time
+    span: timedelta
+    key: UUID
+    link: AnyUrl
+    address: IPv4Address | IPv6Address
+    price: Decimal
+
+
+class Cat(BaseModel):
+    kind: Literal["cat"]
+    colour: Colour = Colour.RED
+
+
+class Dog(BaseModel):
+    kind: Literal["dog"]
+    tricks: dict[Literal["sit", "stay"], bool]
+
+
+class Household(BaseModel):
+    pets: list[Annotated[Cat | Dog, Field(discriminator="kind")]] = Field(min_length=2)
+    place: tuple[float, float, str]
+    notes: dict[str, Bounds | None]
+    anything: Any
+
+
+class Tree(BaseModel):
+    children: list["Tree"]
+    left: "Tree | None"
+
+
+class Sum(BaseModel):
+    first: "Sum | int"
+    second: "Sum | int"
+
+
+def function(name, parameters=None):
+    return {"type": "function", "function": {"name": name, "parameters": parameters}}
+
+
+def text_of(reply):
+    return reply.json["choices"][0]["message"]["content"]
+
+
+def calls_of(reply):
+    return [call["function"] for call in reply.json["choices"][0]["message"].get("tool_calls") or ()]
+
+
+@pytest.mark.parametrize("brief", [False, True])
+@pytest.mark.parametrize("model", [Bounds, Formats, Household, Tree, Sum])
+def test_values_are_valid_against_pydantics_schemas(model, brief):
+    schema = model.model_json_schema()
+    validator = jsonschema.Draft202012Validator(schema, format_checker=jsonschema.Draft202012Validator.FORMAT_CHECKER)
+    for seed in range(40):
+        text = make_json(schema, ToolSettings(), Random(seed), brief=brief)
+        validator.validate(json.loads(text))
+        model.model_validate_json(text)
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"allOf": [{"type": "integer", "minimum": 5}, {"maximum": 6}]},
+        {"oneOf": [{"type": "integer", "multipleOf": 2}, {"type": "integer", "multipleOf": 3}]},
+        {"type": ["string", "null"], "not": {"type": "null"}},
+        {"type": "array", "contains": {"const": 3}, "items": {"type": "integer"}},
+        {"patternProperties": {"^x_[a-z]+$": {"type": "number"}}, "additionalProperties": False, "minProperties": 2},
+        {"properties": {"a": {}, "b": {}}, "required": ["a"], "dependentRequired": {"a": ["b"]}},
+        {"definitions": {"a/b": {"enum": [1]}}, "items": {"$ref": "#/definitions/a~1b"}},
+    ],
+)
+def test_values_are_valid_against_written_schemas(schema):
+    for seed in range(20):
+        jsonschema.validate(json.loads(make_json(schema, ToolSettings(), Random(seed))), schema)
+
+
+@pytest.mark.parametrize("pattern", [r"(ab|c)+\.\w{2}", r"[^a-z]\S\d*", r"(?i)(x|y)-\1", r"\(\d{3}\) é?"])
+def test_text_matches_its_pattern(pattern):
+    assert all(re.search(pattern, matching_text(pattern, Random(seed))) for seed in range(20))
+
+
+def test_each_kind_of_constraint_over_http(server):
+    schema = Household.model_json_schema()
+    Household.model_validate_json(text_of(server.chat("x", structured_outputs={"json": json.dumps(schema)})))
+    assert text_of(server.chat("x", structured_outputs={"choice": ["yes", "no"]})) in ("yes", "no")
+    assert re.fullmatch(r"\d{4}", text_of(server.chat("x", structured_outputs={"regex": r"\d{4}"})))
+    assert isinstance(json.loads(text_of(server.chat("x", response_format={"type": "json_object"}))), dict)
+    completion = server.complete("x", max_tokens=3000, structured_outputs={"json": schema})
+    Household.model_validate_json(completion.json["choices"][0]["text"])
+
+
+def test_a_tight_limit_gets_a_brief_value_and_a_tighter_one_cuts_it(server):
+    tree = {"json": Tree.model_json_schema()}
+    Tree.model_validate_json(text_of(server.chat("x", structured_outputs=tree, max_tokens=20)))
+    assert server.chat("x", structured_outputs=tree, max_tokens=3).json["choices"][0]["finish_reason"] == "length"
+
+
+@pytest.mark.parametrize(
+    "constraint",
+    [
+        {"json": {"$ref": "#"}},
+        {"json": {"$ref": "http://127.0.0.1:1/schema.json"}},
+        {"json": {"type": "integer", "minimum": 2, "maximum": 1}},
+        {"json": {"type": "array", "minItems": 10**9}},
+        {"json": {"properties": 5}},
+        {"json": "{"},
+        {"regex": "("},
+        {"regex": "((a{999}){999}){999}"},
+        {"grammar": 'root ::= "a"'},
+    ],
+)
+def test_a_constraint_that_cannot_be_met_is_refused(server, constraint):
+    assert server.chat("x", structured_outputs=constraint).status == 400
+
+
+def test_tool_choice(server):
+    tools = [function("f", Bounds.model_json_schema()), function("g")]
+    replies = [server.chat("x", tools=tools, seed=seed) for seed in range(40)]
+    assert {len(calls_of(reply)) for reply in replies} == {0, 1, 2}
+    assert not calls_of(server.chat("x", tools=tools, tool_choice="none"))
+    for seed in range(10):
+        one = server.chat("x", tools=tools, tool_choice="required", parallel_tool_calls=False, seed=seed)
+        assert len(calls_of(one)) == 1
+    [call] = calls_of(server.chat("x", tools=tools, tool_choice=function("f")))
+    Bounds.model_validate_json(call["arguments"])
+
+
+def test_the_tool_settings_shape_the_arguments(start):
+    server = start(
+        "--model m --force-dummy-tokenizer --tool-call-not-required-param-probability 100"
+        " --object-tool-call-not-required-field-probability 0 --tool-call-extra-call-probability 100"
+        " --min-tool-call-integer-param 7 --max-tool-call-integer-param 7 --min-tool-call-number-param 0.5"
+        " --max-tool-call-number-param 0.5 --min-tool-call-array-param-length 2 --max-tool-call-array-param-length 2"
+    )
+    properties = {"a": {"items": {"type": "integer"}}, "b": {"type": "number"}, "c": {"properties": {"d": {}}}}
+    calls = calls_of(server.chat("x", tools=[function(name, {"properties": properties}) for name in "fgh"]))
+    assert [json.loads(call["arguments"]) for call in calls] == [{"a": [7, 7], "b": 0.5, "c": {}}] * 3
