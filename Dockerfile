@@ -1,0 +1,23 @@
+FROM python:3.11-slim AS build
+WORKDIR /src
+COPY . .
+RUN python -m venv --without-pip /opt/inference-sim \
+ && python -m pip --python /opt/inference-sim install --no-cache-dir --no-compile --constraint constraints.txt . \
+ && python -m compileall -q --invalidation-mode unchecked-hash /opt/inference-sim/lib
+
+# Manifests may name the original's entrypoint. -I keeps the working directory and PYTHON* variables from the
+# interpreter, so /app cannot shadow the package `app`, and PYTHONHASHSEED may be any text.
+RUN mkdir /app \
+ && printf '#!/bin/sh\nexec /opt/inference-sim/bin/python -I -B -m app "$@"\n' > /app/llm-d-inference-sim \
+ && chmod 755 /app/llm-d-inference-sim
+
+FROM python:3.11-slim
+# The base image has no byte code, so every start would compile the standard library again.
+RUN python -m compileall -q /usr/local/lib
+COPY --from=build /opt/inference-sim /opt/inference-sim
+COPY --from=build /app /app
+ENV PATH=/opt/inference-sim/bin:$PATH HF_HOME=/tmp/huggingface
+WORKDIR /
+USER 65532:65532
+EXPOSE 8000
+ENTRYPOINT ["/app/llm-d-inference-sim"]
