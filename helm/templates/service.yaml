@@ -1,0 +1,17 @@
+{{- /* Clients talk to the decode pool. The router reaches the others by pod address. */}}
+{{- range include "sim.pools" . | fromJsonArray }}
+{{- if has .role (list "" "decode") }}
+apiVersion: v1
+kind: Service
+metadata:
+  name: {{ include "sim.fullname" $ }}
+  labels: {{- include "sim.labels" $ | nindent 4 }}
+spec:
+  type: {{ .service.type }}
+  selector: {{- toYaml .selector | nindent 4 }}
+  ports:
+    {{- range $rank, $name := .portNames }}
+    - {name: {{ $name }}, port: {{ add $.Values.service.port $rank }}, targetPort: {{ $name }}}
+    {{- end }}
+{{- end }}
+{{- end }}
