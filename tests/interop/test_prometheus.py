@@ -1,0 +1,29 @@
+import re
+from urllib.parse import urlencode
+
+import pytest
+import yaml
+
+from tests.servers import ROOT, free_port, wait_until
+
+
+def test_the_readmes_query_gives_the_hit_rate(start, start_peer, tmp_path):
+    [hit_rate] = re.findall(r"```promql\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    server = start("serve m --force-dummy-tokenizer")
+    job = {"job_name": "vllm", "scrape_interval": "1s", "static_configs": [{"targets": [f"127.0.0.1:{server.port}"]}]}
+    (tmp_path / "prometheus.yml").write_text(yaml.safe_dump({"scrape_configs": [job]}))
+    port = free_port()
+    prometheus = start_peer("prometheus", f"--web.listen-address=127.0.0.1:{port}", port=port, ready="/-/ready")
+
+    def query(expression):
+        series = prometheus.get(f"/api/v1/query?{urlencode({'query': expression})}").json["data"]["result"]
+        return [float(one["value"][1]) for one in series]
+
+    # A rate counts only what happens after the first scrape.
+    wait_until(lambda: query("vllm:prefix_cache_queries_total") == [0], timeout=60)
+    for _ in range(4):
+        assert server.complete(list(range(100)), max_tokens=1).status == 200
+    wait_until(lambda: query("vllm:prefix_cache_queries_total") == [400])
+
+    # Each of the three repeats finds six blocks of 16 tokens.
+    assert query(hit_rate) == [pytest.approx(3 * 96 / 400)]
