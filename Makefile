@@ -3,8 +3,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 FLAGS ?=
 PACKAGES := app engine kvcache metrics replay tokenization
+INTEROP := .interop
 
-.PHONY: run test lint format bench lock
+.PHONY: run test interop lint format bench lock
 
 # A demonstration: no network, a prefix cache, and pacing slow enough to see.
 run: $(VENV)/.runtime
@@ -13,7 +14,18 @@ run: $(VENV)/.runtime
 		--zmq-endpoint tcp://127.0.0.1:5557 $(FLAGS)
 
 test: $(VENV)/.dev
-	$(BIN)/pytest --numprocesses 3 $(FLAGS)
+	$(BIN)/pytest --numprocesses 3 --ignore tests/interop $(FLAGS)
+
+# Tests against the real programs that talk to a vLLM. Needs Go and micromamba.
+# llm-d-router asks for a recent Go; the installed one fetches it as a module.
+interop: export GOTOOLCHAIN := go1.27.3
+interop: export GOMODCACHE := $(CURDIR)/$(INTEROP)/go
+# The router brings much of Kubernetes with it, which compiles sooner unoptimised.
+interop: export GOFLAGS += -modcacherw -trimpath '-gcflags=all=-N -l -dwarf=false'
+interop: needs-go needs-micromamba $(VENV)/.dev $(INTEROP)/conda/.done $(INTEROP)/venv/.done
+	cd tests/interop/router && go vet && "$$(go env GOROOT)/bin/gofmt" -d .
+	PATH="$(abspath $(BIN)):$(CURDIR)/$(INTEROP)/conda/bin:$(CURDIR)/$(INTEROP)/venv/bin:$$PATH" \
+		$(BIN)/pytest tests/interop $(FLAGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -46,3 +58,15 @@ $(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	$(BIN)/python -m compileall -q $(PACKAGES)
 	touch $@ $(VENV)/.runtime
+
+$(INTEROP)/conda/.done: tests/interop/conda.txt
+	micromamba create --quiet --yes --prefix "$(CURDIR)/$(@D)" --override-channels --channel conda-forge --file $<
+	touch $@
+
+$(INTEROP)/venv/.done: tests/interop/requirements.txt
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/pip install --quiet --requirement $<
+	touch $@
+
+needs-%:
+	@command -v $* >/dev/null || { echo "make interop needs $* on the PATH" >&2; exit 1; }
