@@ -5,7 +5,7 @@ FLAGS ?=
 PACKAGES := app engine kvcache metrics replay tokenization
 INTEROP := .interop
 
-.PHONY: run test interop lint format bench lock
+.PHONY: run test interop lint format bench bench-engine-core lock
 
 # A demonstration: no network, a prefix cache, and pacing slow enough to see.
 run: $(VENV)/.runtime
@@ -22,9 +22,9 @@ interop: export GOTOOLCHAIN := go1.27.3
 interop: export GOMODCACHE := $(CURDIR)/$(INTEROP)/go
 # The router brings much of Kubernetes with it, which compiles sooner unoptimised.
 interop: export GOFLAGS += -modcacherw -trimpath '-gcflags=all=-N -l -dwarf=false'
-interop: needs-go needs-micromamba $(VENV)/.dev $(INTEROP)/conda/.done $(INTEROP)/venv/.done
+interop: needs-go needs-micromamba $(VENV)/.dev $(INTEROP)/conda/.done $(INTEROP)/venv/.done $(INTEROP)/vllm/vllm-rs
 	cd tests/interop/router && go vet && "$$(go env GOROOT)/bin/gofmt" -d .
-	PATH="$(abspath $(BIN)):$(CURDIR)/$(INTEROP)/conda/bin:$(CURDIR)/$(INTEROP)/venv/bin:$$PATH" \
+	PATH="$(abspath $(BIN)):$(CURDIR)/$(INTEROP)/conda/bin:$(CURDIR)/$(INTEROP)/venv/bin:$(CURDIR)/$(INTEROP)/vllm:$$PATH" \
 		$(BIN)/pytest tests/interop $(FLAGS)
 
 lint: $(VENV)/.dev
@@ -37,6 +37,9 @@ format: $(VENV)/.dev
 	$(BIN)/ruff check --fix-only --quiet .
 	$(BIN)/ruff format .
 	$(BIN)/python -m app.settings.reference docs/settings.md
+
+bench-engine-core: $(VENV)/.runtime $(INTEROP)/vllm/vllm-rs
+	$(BIN)/python -m benchmarks.engine_core $(INTEROP)/vllm/vllm-rs
 
 bench: $(VENV)/.runtime
 	$(BIN)/python -m benchmarks.compare $(FLAGS)
@@ -62,6 +65,14 @@ $(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/python
 $(INTEROP)/conda/.done: tests/interop/conda.txt
 	micromamba create --quiet --yes --prefix "$(CURDIR)/$(@D)" --override-channels --channel conda-forge --file $<
 	touch $@
+
+# Of vLLM's official wheel, only the Rust frontend is kept.
+$(INTEROP)/vllm/vllm-rs: | $(BIN)/python
+	$(BIN)/pip download --quiet --no-deps --only-binary :all: --dest $(INTEROP) vllm==0.35.0
+	$(BIN)/python -c 'import sys, zipfile; zipfile.ZipFile(sys.argv[1]).extract("vllm/vllm-rs", "$(INTEROP)")' \
+		$(INTEROP)/vllm-*.whl
+	rm $(INTEROP)/vllm-*.whl
+	chmod +x $@
 
 $(INTEROP)/venv/.done: tests/interop/requirements.txt
 	$(PYTHON) -m venv --clear $(@D)

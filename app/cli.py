@@ -9,7 +9,7 @@ from typing import NoReturn
 
 from app.errors import UsageError
 
-_COMMANDS = ("serve", "replay", "events", "dataset")
+_COMMANDS = ("serve", "engine-core", "replay", "events", "dataset")
 
 
 def main() -> NoReturn:

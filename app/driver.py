@@ -9,7 +9,7 @@ from engine.duration import MILLISECOND
 from engine.results import StepResult
 
 # Tokens computed per turn of the event loop. With no latency set, this is what lets cancellations and probes through.
-_MAX_WORK = 8192
+MAX_WORK = 8192
 
 
 class WallClockDriver:
@@ -30,7 +30,7 @@ class WallClockDriver:
     def _step(self) -> None:
         self._woken, self._timer = False, None
         now = monotonic_ns()
-        result = self._engine.step(now, max_work=_MAX_WORK, realtime=True)
+        result = self._engine.step(now, max_work=MAX_WORK, realtime=True)
         self._on_step(result, now)
         if result.wake_at is None or self._woken:
             return

@@ -11,6 +11,7 @@ REDACTED = "[redacted]"
 request_log = logging.getLogger("app.requests")
 http_log = logging.getLogger("app.traffic")
 
+_SHORTEST_SECRET = 4  # hiding a shorter one wherever it occurs would garble the log, and so give it away
 _SEVERITIES = {"INFO": logging.INFO, "WARNING": logging.WARNING, "ERROR": logging.ERROR, "FATAL": logging.FATAL}
 
 
@@ -19,7 +20,7 @@ class _Formatter(logging.Formatter):
 
     def __init__(self, *, headers: bool, secrets: Iterable[str]) -> None:
         super().__init__("%(asctime)s %(levelname)s %(message)s" if headers else "%(message)s", "%m-%d %H:%M:%S")
-        self._secrets = sorted(filter(None, secrets), key=len, reverse=True)
+        self._secrets = sorted((s for s in secrets if len(s) >= _SHORTEST_SECRET), key=len, reverse=True)
 
     def formatMessage(self, record: logging.LogRecord) -> str:  # noqa: N802
         for secret in self._secrets:

@@ -10,10 +10,12 @@ from metrics.fake import FakeFamilies
 from metrics.families import FINISH_REASONS, Families
 from metrics.recorder import Recorder
 
+VLLM_VERSION = "0.35.0"
+
 
 class Reporting:
     def __init__(self, settings: Settings, engine: Engine, model_name: str, rank: int, max_model_len: int) -> None:
-        self._declare = partial(Families, model_name, rank, max_model_len, _cache_config(settings, max_model_len))
+        self._declare = partial(Families, model_name, rank, max_model_len, cache_config(settings, max_model_len))
         self.families = self._declare(FINISH_REASONS)
         self.recorder = Recorder(self.families, engine)
         self._started_at = time.monotonic_ns()
@@ -30,7 +32,7 @@ class Reporting:
         return fake.families.registry.render()
 
 
-def _cache_config(settings: Settings, max_model_len: int) -> dict[str, str]:
+def cache_config(settings: Settings, max_model_len: int) -> dict[str, str]:
     cache, num_blocks = settings.cache, reported_num_blocks(settings, max_model_len)
     config = {
         "block_size": cache.block_size,

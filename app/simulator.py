@@ -6,6 +6,7 @@ from random import Random
 from time import monotonic_ns
 from typing import cast
 
+from app.api_keys import ApiKeys
 from app.control.panel import ControlPanel
 from app.datasets.reader import Dataset
 from app.driver import WallClockDriver
@@ -43,6 +44,7 @@ class Simulator:
         self.prompts = PromptBuilder(model, settings.tokenizer, spec.max_model_len)
         self.replies = ReplyWriter(model, settings, dataset, self.rng_for("replies"))
         self.generations = GenerationFactory(spec, self.engine, self.replies, settings.api)
+        self.api_keys = ApiKeys(settings.server.api_key)
         self.control = ControlPanel(self)
         self.reporting = Reporting(settings, self.engine, self.models.base.name, rank, spec.max_model_len)
         self.metrics = self.reporting.families
@@ -84,6 +86,12 @@ class Simulator:
                 self._forget(choice)
                 self.engine.abort(choice, monotonic_ns())
                 self._driver.wake()
+
+    def abort(self, generation: Generation) -> None:
+        """End a request with `abort` as its finish reason."""
+        for choice in generation.choices:
+            self.engine.abort(choice, monotonic_ns())
+        self._driver.wake()
 
     def abort_all(self) -> None:
         """End every request at once, with `abort` as its finish reason."""

@@ -3,25 +3,29 @@
 import logging
 import socket
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from app.simulator import Simulator
+from app.settings.sections import Settings
+from engine.core import Engine
+from engine.factory import EngineSpec
 from engine.settings import LatencySettings
 from kvcache.manager import UNLIMITED_BLOCKS
 from kvcache.publisher import is_bind_endpoint
+from kvcache.settings import KVEventsConfig
+
+if TYPE_CHECKING:
+    from app.http.server import Rank
 
 logger = logging.getLogger(__name__)
 
 
-def log_summary(ranks: Sequence[tuple[Simulator, socket.socket]], *, secure: bool) -> None:
-    simulator, listener = ranks[0]
-    settings, spec = simulator.settings, simulator.spec
+def log_engines(settings: Settings, spec: EngineSpec, engine: Engine, events: list[KVEventsConfig | None]) -> None:
     logger.info("Model:     %s, context %d, %s defaults", spec.model, spec.max_model_len, settings.model.defaults)
-    logger.info("Tokenizer: %s", simulator.tokenizer.name)
-    logger.info("Cache:     %s", _describe_cache(simulator))
+    logger.info("Cache:     %s", _describe_cache(spec))
     logger.info("Timing:    %s", _describe_timing(settings.latency))
-    for rank, _ in ranks:
-        logger.info("KV events: %s", _describe_events(rank))
-    longest = simulator.engine.scheduler.max_sequence_length
+    for config in events:
+        logger.info("KV events: %s", _describe_events(config))
+    longest = engine.scheduler.max_sequence_length
     if longest < spec.max_model_len:
         limit = "KV cache" if longest > spec.num_blocks * spec.cache.block_size else "token budget"
         logger.warning(
@@ -29,14 +33,28 @@ def log_summary(ranks: Sequence[tuple[Simulator, socket.socket]], *, secure: boo
             limit,
             longest - 1,
         )
-    host = listener.getsockname()[0]
-    host = "localhost" if host in ("::", "0.0.0.0") else f"[{host}]" if ":" in host else host
-    urls = " ".join(f"{'https' if secure else 'http'}://{host}:{rank.port}" for rank, _ in ranks)
+
+
+def log_summary(ranks: "Sequence[Rank]", *, secure: bool) -> None:
+    simulator = ranks[0].simulator
+    settings = simulator.settings
+    log_engines(settings, simulator.spec, simulator.engine, [rank.simulator.events_config for rank in ranks])
+    logger.info("Tokenizer: %s", simulator.tokenizer.name)
+    if addresses := [_address(rank.grpc_listener) for rank in ranks if rank.grpc_listener]:
+        logger.info("gRPC:      %s", " ".join(addresses))
+    urls = " ".join(f"{'https' if secure else 'http'}://{_address(rank.listener)}" for rank in ranks)
     logger.info("Listening on %s%s", urls, "" if settings.server.host else " (all interfaces)")
 
 
-def _describe_cache(simulator: Simulator) -> str:
-    cache, num_blocks = simulator.spec.cache, simulator.spec.num_blocks
+def _address(listener: socket.socket) -> str:
+    host, port, *_ = listener.getsockname()
+    if host in ("::", "0.0.0.0"):
+        return f"localhost:{port}"
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def _describe_cache(spec: EngineSpec) -> str:
+    cache, num_blocks = spec.cache, spec.num_blocks
     size = (
         "no limit on blocks" if num_blocks == UNLIMITED_BLOCKS else f"{num_blocks} blocks of {cache.block_size} tokens"
     )
@@ -51,8 +69,8 @@ def _describe_timing(latency: LatencySettings) -> str:
     return f"{latency.calculator}: {', '.join(terms)}" if terms else "no delays"
 
 
-def _describe_events(simulator: Simulator) -> str:
-    if (config := simulator.events_config) is None:
+def _describe_events(config: KVEventsConfig | None) -> str:
+    if config is None:
         return "off"
     text = f"{'listening on' if is_bind_endpoint(config.endpoint) else 'dialling'} {config.endpoint}"
     return f"{text}, topic {config.topic!r}" + (

@@ -59,6 +59,12 @@ class Engine:
         self._stalled = False
         return preempted if self.cache.reset() else None
 
+    def set_admitting(self, admitting: bool, now: int) -> None:
+        """While it is off, waiting sequences stay in the queue."""
+        self.scheduler.admitting, self._stalled = admitting, False
+        if not self.scheduler.running:
+            self._clock = max(self._clock, now)  # or they would be admitted as of when they arrived
+
     def cut_pass_short(self, now: int) -> None:
         """Have the pass in flight end now, and make no tokens, because all its sequences are being aborted."""
         if self._in_flight is not None and self._in_flight.ends[0] > now:

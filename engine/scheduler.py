@@ -34,6 +34,7 @@ class Scheduler:
         self.running: dict[Sequence, None] = {}  # in order of admission
         self.ready: dict[Sequence, None] = {}  # the running sequences that are not sitting out a delay
         self.running_loras: dict[str, int] = {}
+        self.admitting = True
 
     @property
     def num_deferred(self) -> int:
@@ -163,7 +164,7 @@ class Scheduler:
                 batch.admitted.append(seq)
 
     def _next_in_line(self) -> Sequence | None:
-        if not self.waiting.sequences or len(self.running) >= self.settings.max_num_seqs:
+        if not (self.waiting.sequences and self.admitting) or len(self.running) >= self.settings.max_num_seqs:
             return None
         return self.waiting.peek(self.running_loras if len(self.running_loras) >= self.settings.max_loras else None)
 

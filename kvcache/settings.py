@@ -1,18 +1,17 @@
 """Settings of the prefix cache and of its event stream."""
 
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import AliasChoices, BaseModel, Field
+from pydantic import BaseModel, Field, model_validator
 
 HashAlgorithm = Literal["sha256", "sha256_cbor", "xxhash", "xxhash_cbor", "xxh64", "fnv64_cbor"]
 
 
 class CacheSettings(BaseModel, frozen=True, title="KV cache"):
-    enable_prefix_caching: bool = Field(
-        default=True,
-        validation_alias=AliasChoices("enable_prefix_caching", "enable_kvcache"),
-        description="Reuse the blocks of earlier requests.",
+    enable_kvcache: bool | None = Field(
+        default=None, description="llm-d-inference-sim's name for enable-prefix-caching. It wins if both are given."
     )
+    enable_prefix_caching: bool = Field(default=True, description="Reuse the blocks of earlier requests.")
     block_size: int = Field(default=16, ge=1, le=1 << 20, description="Tokens per block.")
     kv_cache_size: int | None = Field(
         default=None, ge=1, description="Usable blocks. By default the dialect's number, or one full context if more."
@@ -24,6 +23,12 @@ class CacheSettings(BaseModel, frozen=True, title="KV cache"):
         default="sha256", description="Block hash: one of vLLM's four, or llm-d's xxh64 or fnv64_cbor."
     )
     hash_seed: str | None = Field(default=None, description="Seed at the root of every hash chain.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _prefer_enable_kvcache(cls, values: dict[str, Any]) -> dict[str, Any]:
+        switch = values.get("enable_kvcache")
+        return values if switch is None else values | {"enable_prefix_caching": switch}
 
 
 class KVEventsConfig(BaseModel, frozen=True, extra="forbid"):
@@ -58,5 +63,5 @@ class EventSettings(BaseModel, frozen=True, title="KV events"):
     use_vllm_map_event_format: bool = Field(default=True, description="Encode events as maps instead of arrays.")
     lora_in_extra_keys: bool = Field(
         default=True,
-        description="Put the adapter's name in extra_keys, as vLLM does. llm-d's router then misses LoRA blocks.",
+        description="Put the adapter's name in extra_keys, as vLLM does. Older llm-d routers then miss LoRA blocks.",
     )

@@ -13,12 +13,12 @@ from kvcache.scope import BASE_SCOPE, CacheScope
 class TokenBlocks:
     """Hashes each block once, when its key is first needed. Takes ownership of `token_ids`."""
 
-    __slots__ = ("_hasher", "_keys", "_link", "scope", "token_ids")
+    __slots__ = ("_keys", "_link", "hasher", "scope", "token_ids")
 
     def __init__(self, token_ids: array[int], hasher: BlockHasher, scope: CacheScope = BASE_SCOPE) -> None:
         self.token_ids = token_ids
         self.scope = scope
-        self._hasher = hasher
+        self.hasher = hasher
         self._keys: list[int] = []
         self._link = hasher.root(scope.lora)
 
@@ -26,19 +26,19 @@ class TokenBlocks:
         """The keys of at least the first `num_blocks` blocks. The caller must not change the list."""
         keys = self._keys
         while len(keys) < num_blocks:
-            size, scope = self._hasher.block_size, self.scope
+            size, scope = self.hasher.block_size, self.scope
             start = len(keys) * size
             if scope is BASE_SCOPE:
                 stop, extra_keys = num_blocks * size, None
             else:
                 stop = num_blocks * size if start >= scope.uniform_from else start + size
                 extra_keys = scope.extra_keys(start, start + size)
-            new_keys, self._link = self._hasher.chain(self._link, self.token_ids[start:stop], extra_keys)
+            new_keys, self._link = self.hasher.chain(self._link, self.token_ids[start:stop], extra_keys)
             keys += new_keys
         return keys
 
     def stored_event(self, first_block: int, end_block: int) -> BlockStored:
-        keys, size = self.keys(end_block), self._hasher.block_size
+        keys, size = self.keys(end_block), self.hasher.block_size
         return BlockStored(
             keys[first_block:end_block],
             keys[first_block - 1] if first_block else None,

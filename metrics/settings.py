@@ -1,9 +1,9 @@
 """Settings of the fake metrics, in llm-d-inference-sim's shape."""
 
-import json
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, BeforeValidator, Field, PlainSerializer, PlainValidator, model_validator
+from pydantic_core import from_json
 
 from engine.duration import MILLISECOND, Duration, format_duration, parse_duration
 
@@ -55,7 +55,7 @@ class FakeAdapters(BaseModel, frozen=True, defer_build=True):
 
 
 _Adapters = Annotated[
-    FakeAdapters, BeforeValidator(lambda value: json.loads(value) if isinstance(value, str) else value)
+    FakeAdapters, BeforeValidator(lambda value: from_json(value) if isinstance(value, str) else value)
 ]
 
 

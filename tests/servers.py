@@ -122,18 +122,30 @@ def read_reply(connection):
 
 
 @contextmanager
-def running_server(flags, *more_flags, env=None, port=0):
-    """`flags` is a command line; `more_flags` are single arguments. No test may leave a traceback in the log."""
-    arguments = [*shlex.split(flags), *map(str, more_flags), "--host", "127.0.0.1", "--port", str(port)]
+def running_command(arguments, ready, env=None):
+    """Waits for the `ready` words in the log. No test may leave a traceback there."""
     with tempfile.NamedTemporaryFile() as log:
         process = subprocess.Popen([*COMMAND, *arguments], stdout=log, stderr=log, env=environment(**env or {}))
-        server = Server(process, Path(log.name), port)
+        running = Server(process, Path(log.name), None)
         try:
-            wait_until(lambda: "Listening on" in server.log or process.poll() is not None, timeout=60)
-            assert process.poll() is None, server.log
-            server.port = int(server.log.partition("Listening on")[2].split()[0].rpartition(":")[2])
-            yield server
-            assert "Traceback" not in server.log, server.log
+            wait_until(lambda: ready in running.log or process.poll() is not None, timeout=60)
+            assert process.poll() is None, running.log
+            yield running
+            assert "Traceback" not in running.log, running.log
         finally:
             process.kill()
             process.wait()
+
+
+@contextmanager
+def running_server(flags, *more_flags, env=None, port=0):
+    """`flags` is a command line; `more_flags` are single arguments."""
+    arguments = [*shlex.split(flags), *map(str, more_flags), "--host", "127.0.0.1", "--port", str(port)]
+    with running_command(arguments, "Listening on", env) as server:
+        server.port = int(server.log.partition("Listening on")[2].split()[0].rpartition(":")[2])
+        yield server
+
+
+def running_engine_core(address, flags):
+    arguments = ["engine-core", "--handshake-address", address, *shlex.split(flags)]
+    return running_command(arguments, "Waiting for the frontend", {"HF_HUB_OFFLINE": "1"})

@@ -78,6 +78,10 @@ class ModelFiles:
             length = math.floor(length * (rope.get("factor") or 1))
         return length
 
+    def vocab_size(self) -> int | None:
+        size = self.text_config().get("vocab_size")
+        return size if isinstance(size, int) and 0 < size < 2**31 else None
+
     def eos_token_ids(self) -> list[int]:
         ids = self.json("generation_config.json").get("eos_token_id", self.text_config().get("eos_token_id"))
         return [ids] if isinstance(ids, int) else list(ids or ())

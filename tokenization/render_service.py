@@ -40,7 +40,7 @@ class RenderService:
         except ValueError as error:
             raise TokenizerLoadError(f"--render-url: {error}") from None
         if self._url.scheme not in ("http", "https") or not self._url.hostname:
-            raise TokenizerLoadError(f"--render-url: expected an http or https URL, got {url!r}")
+            raise TokenizerLoadError("--render-url: expected an http or https URL with a host")
         self.name = f"the render service at {self._url.netloc.rpartition('@')[2]}"
         self._model = model
         self._timeouts = timeouts

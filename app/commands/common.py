@@ -1,5 +1,6 @@
 """What the commands that run an engine share."""
 
+import gc
 import logging
 import os
 import sys
@@ -7,7 +8,8 @@ from collections.abc import Collection
 
 from app.errors import UsageError
 from app.logs import start_logging
-from app.settings.command_line import CommandLine, parse_command_line
+from app.settings.command_line import CommandLine, Given, parse_command_line
+from app.settings.flags import own_flags
 from app.settings.loader import load_settings
 from app.settings.sections import Dialect, Settings
 from engine.duration import SECOND
@@ -42,3 +44,25 @@ def load_tokenizer(settings: Settings) -> LoadedModel:
         return load_model(settings.model.model, settings.tokenizer, timeouts)
     except TokenizerLoadError as error:
         raise UsageError(str(error)) from None
+
+
+def take_model_argument(line: CommandLine, *, named: bool) -> Dialect:
+    """Make a positional model the `--model` flag, and say whose command line this is."""
+    positional_model = bool(line.positionals) and "model" not in line.given
+    if positional_model:
+        line.given["model"] = Given(own_flags()["model"], line.positionals.pop(0), "MODEL")
+    if not (named or positional_model):
+        if line.positionals:  # llm-d-inference-sim skips stray words, so manifests may hold some
+            logger.warning("Skipping stray words: %s", " ".join(line.positionals))
+        return "llm-d"
+    if line.positionals:
+        raise UsageError(f"unexpected argument {line.positionals[0]!r}; see --help for the commands")
+    return "vllm"
+
+
+def tune_runtime() -> None:
+    # Start-up's objects live for good, and requests leave next to no cycles, so full collections can be rare.
+    gc.freeze()
+    gc.set_threshold(2000, 25, 50)
+    gc.enable()
+    sys.setswitchinterval(0.001)  # a thread that tokenizes must hand the GIL back before a token is late

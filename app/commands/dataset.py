@@ -2,6 +2,7 @@
 
 import gc
 from contextlib import ExitStack
+from itertools import chain
 from pathlib import Path
 
 import orjson
@@ -31,24 +32,24 @@ def run(arguments: list[str]) -> None:
     names = [*line.positionals, *filter(None, [options.input_file])]
     if len(names) != 1 or not model_name:
         raise UsageError("dataset takes one input file and --model; see 'inference-sim dataset --help'")
+    stem = options.output_path / options.output_file.removesuffix(".sqlite3")
+    outputs = [Path(f"{stem}.{suffix}") for suffix in ("sqlite3", "json", "md")]
+    if taken := [path for path in outputs if path.exists()]:
+        raise UsageError(f"{taken[0]} exists; remove it, or choose another --output-file")
     gc.enable()
     conversations = read_conversations(_find_input(names[0], options), options.max_records)
     model = load_tokenizer(settings)
     prompts = PromptBuilder(model, settings.tokenizer, max_model_len=0)
     try:
-        records = [record for messages in conversations for record in make_records(messages, prompts, model.tokenizer)]
+        by_conversation = [list(make_records(messages, prompts, model.tokenizer)) for messages in conversations]
     except (PromptError, TokenizerUnavailableError) as error:
         raise UsageError(str(error)) from None
-    if not records:
+    if not (records := list(chain.from_iterable(by_conversation))):
         raise UsageError(f"{names[0]} holds no question from 'human' that 'gpt' answers")
 
-    stem = options.output_path / options.output_file.removesuffix(".sqlite3")
-    summary = f"{len(records)} replies from {len(conversations)} conversations"
+    summary = f"{len(records)} replies from {sum(map(bool, by_conversation))} of {len(conversations)} conversations"
     with ExitStack() as drafts:
-        database, listing, card = (
-            drafts.enter_context(atomic_path(Path(f"{stem}.{suffix}"), make_folder=True))
-            for suffix in ("sqlite3", "json", "md")
-        )
+        database, listing, card = (drafts.enter_context(atomic_path(path, make_folder=True)) for path in outputs)
         write_database(database, options.table_name, records)
         listing.write_bytes(orjson.dumps([record.as_json() for record in records]))
         card.write_text(
@@ -61,10 +62,7 @@ def run(arguments: list[str]) -> None:
 
 def _find_input(name: str, options: DatasetBuildSettings) -> Path:
     if not options.hf_repo:
-        path = (options.local_path or Path()) / name
-        if path.resolve() == (options.output_path / f"{options.output_file.removesuffix('.sqlite3')}.json").resolve():
-            raise UsageError(f"the output would replace {path}; choose another --output-file")
-        return path
+        return (options.local_path or Path()) / name
     if options.local_path:
         raise UsageError("give --hf-repo or --local-path, not both")
     import huggingface_hub

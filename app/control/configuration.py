@@ -38,14 +38,14 @@ def describe(settings: Settings) -> dict[str, Any]:
 
 
 def with_changes(settings: Settings, changes: dict[str, Any]) -> Settings:
-    """New settings, or a refusal. As in llm-d-inference-sim, a null changes nothing unless null is a value there."""
+    """New settings, or a refusal. A null unsets a setting that is unset by default, and leaves any other alone."""
     by_section: dict[str, dict[str, Any]] = {}
     for key, value in changes.items():
         flag = own_flags().get(key.replace("-", "_"))
-        if not (flag and flag.field and flag.section) or (
-            flag.section not in _CHANGEABLE_SECTIONS and flag.name not in _CHANGEABLE_SETTINGS
-        ):
+        if flag is None or not (flag.section in _CHANGEABLE_SECTIONS or flag.name in _CHANGEABLE_SETTINGS):
             raise RequestError(f"{key[:100]} cannot be changed while the server runs.", key[:100])
+        assert flag.field
+        assert flag.section
         if flag.name == "fake_metrics":
             value = _merge_fake_metrics(settings, value)
         elif isinstance(value, bool):

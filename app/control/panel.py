@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-_SLEEP_STATES = ("awake", "weights_offloaded", "discard_all")  # by level; level 0 only pauses
+_SLEEP_STATES = {1: "weights_offloaded", 2: "discard_all"}  # by level; level 0 only pauses
 
 
 class ControlPanel:
@@ -29,8 +29,12 @@ class ControlPanel:
         self._tags_asleep: set[str] = set()
 
     @property
+    def time_until_ready(self) -> int:
+        return max(0, self.started_at + self._simulator.settings.server.startup_duration - monotonic_ns())
+
+    @property
     def is_ready(self) -> bool:
-        return monotonic_ns() - self.started_at >= self._simulator.settings.server.startup_duration
+        return not self.time_until_ready
 
     def change_settings(self, changes: dict[str, Any]) -> None:
         """All of them, or none."""
@@ -71,7 +75,7 @@ class ControlPanel:
             simulator.engine.cache.enable_caching = False
             self._tags_asleep = {"weights", "kv_cache"}
         self.is_sleeping = True
-        self._show_state(level)
+        self._show_state(_SLEEP_STATES.get(level))
 
     def wake_up(self, tags: list[str]) -> None:
         """vLLM wakes once every part has. llm-d-inference-sim wakes at any tag, with the cache only at its own."""
@@ -81,12 +85,12 @@ class ControlPanel:
             self._simulator.engine.cache.enable_caching = settings.cache.enable_prefix_caching
         if settings.sleep.serve_while_asleep or not self._tags_asleep:
             self.is_sleeping = False
-            self._show_state(0)
+            self._show_state("awake")
 
     def refuse_if_asleep(self) -> None:
         if self.is_sleeping and not self._simulator.settings.sleep.serve_while_asleep:
             raise RequestError("The engine is asleep; see /wake_up.", status=503, kind="ServiceUnavailableError")
 
-    def _show_state(self, level: int) -> None:
+    def _show_state(self, current: str | None) -> None:
         for state, gauge in self._simulator.metrics.sleep_state.items():
-            gauge.value = int(state == _SLEEP_STATES[level] and (level > 0 or not self.is_sleeping))
+            gauge.value = int(state == current)

@@ -1,6 +1,7 @@
 """Turns ShareGPT-style conversations into a dataset."""
 
 import base64
+import re
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing
@@ -35,10 +36,10 @@ class Record(NamedTuple):
 
 
 def read_conversations(path: Path, limit: int) -> list[list[Message]]:
-    """From a JSON array, or from JSON lines. A role that is neither side's is kept under its own name."""
+    """From a JSON array, JSON lines or one object. A role that is neither side's is kept under its own name."""
     try:
         data = path.read_bytes().removeprefix(b"\xef\xbb\xbf").strip()
-        if not data.startswith(b"["):
+        if re.search(rb"}\s*\n\s*{", data) and not data.startswith(b"["):
             data = b"[%b]" % b",\n".join(line for line in data.splitlines() if line.strip())
         entries = orjson.loads(data)
     except OSError as error:
@@ -46,11 +47,11 @@ def read_conversations(path: Path, limit: int) -> list[list[Message]]:
     except ValueError as error:
         raise UsageError(f"{path} is not valid JSON: {error}") from None
     conversations = []
-    for number, entry in enumerate(entries[:limit], 1):
+    for number, entry in enumerate(entries[:limit] if isinstance(entries, list) else [entries], 1):
         turns = entry.get("conversations") if isinstance(entry, dict) else None
         if not isinstance(turns, list) or not all(map(_is_turn, turns)):
             raise UsageError(f'{path}, record {number}: expected "conversations", a list of "from" and "value" texts')
-        conversations.append([{"role": _ROLES.get(t["from"], t["from"]), "content": t["value"]} for t in turns])
+        conversations.append([{"role": _ROLES.get(t["from"].lower(), t["from"]), "content": t["value"]} for t in turns])
     return conversations
 
 
@@ -60,7 +61,7 @@ def _is_turn(turn: Any) -> bool:
 
 def make_records(messages: list[Message], prompts: PromptBuilder, tokenizer: Tokenizer) -> Iterator[Record]:
     """Two per exchange: for the question alone, and for the chat so far. They end where the roles stop alternating."""
-    first = int(bool(messages) and messages[0]["role"] == "system")
+    first = next((at for at, message in enumerate(messages) if message["role"] == "user"), len(messages))
     for at in range(first, len(messages) - 1, 2):
         question, answer = messages[at : at + 2]
         if (question["role"], answer["role"]) != ("user", "assistant"):

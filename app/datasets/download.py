@@ -43,5 +43,7 @@ def _download(url: str, target: Path) -> None:
                 shutil.copyfileobj(response, file)
                 if response.length:
                     raise OSError(f"the connection closed {response.length} bytes early")
-        except (OSError, ValueError, http.client.HTTPException) as error:
+        except (http.client.InvalidURL, ValueError):  # their messages repeat the URL, which may hold a secret
+            raise UsageError("--dataset-url is not a valid URL") from None
+        except (OSError, http.client.HTTPException) as error:
             raise UsageError(f"cannot download the dataset: {error}") from None

@@ -8,6 +8,7 @@ from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from contextlib import closing
+from operator import itemgetter
 from pathlib import Path
 from random import Random
 
@@ -20,6 +21,7 @@ from app.replies.script import Passage
 logger = logging.getLogger(__name__)
 
 _Row = tuple[int, int]  # a reply's length, and its id
+_length = itemgetter(0)
 
 
 class Dataset:
@@ -33,7 +35,10 @@ class Dataset:
         self._select = f"SELECT CAST(gen_tokens AS BLOB) FROM {quote_identifier(table)} WHERE id = ?"
         self._by_prompt: dict[bytes, list[_Row]] = {}
         try:
-            self._database = sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True, check_same_thread=False)
+            # With no timeout, another process's lock on the file costs a reply its row, but stalls nothing.
+            self._database = sqlite3.connect(
+                f"{path.resolve().as_uri()}?mode=ro", uri=True, timeout=0, check_same_thread=False
+            )
             if in_memory:
                 with closing(self._database) as source:
                     self._database = sqlite3.connect(":memory:", check_same_thread=False)
@@ -54,9 +59,13 @@ class Dataset:
         """One of the prompt's replies, or else of all. Those within the limit, or at it if `exact`, are preferred."""
         own = sorted(self._by_prompt.get(prompt_hash(prompt), ()))
         rows = own or self._rows
-        shorter, fitting = (cut(rows, max_tokens, key=lambda row: row[0]) for cut in (bisect_left, bisect_right))
-        preferred = [range(shorter, fitting), range(fitting, len(own))] if exact else [range(fitting)]
-        return self._read(rows[rng.choice(next(filter(None, preferred), range(len(rows))))][1])
+        shorter, fitting = bisect_left(rows, max_tokens, key=_length), bisect_right(rows, max_tokens, key=_length)
+        if exact:  # a reply of the prompt's own is better cut than filled up
+            candidates = range(shorter, fitting) or (range(fitting, len(rows)) if own else None)
+        else:
+            candidates = range(fitting)
+        _, row_id = rows[rng.choice(candidates or range(len(rows)))]
+        return self._read(row_id)
 
     def close(self) -> None:
         self._database.close()

@@ -63,12 +63,6 @@ class SamplingParams(BaseModel, defer_build=True):
         """Whether preparing the request could keep the event loop for long, however small its body."""
         return (self.n or 1) >= _MANY_CHOICES or self.structured_outputs is not None or self.prompt_logprobs is not None
 
-    @property
-    def has_remote_prefill(self) -> bool:
-        """The offloading connector says so with `remote_prefiller`, the others with `do_remote_prefill`."""
-        params = self.kv_transfer_params
-        return bool(params and (params.get("do_remote_prefill") or params.get("remote_prefiller")))
-
     def verify(self, vocab_size: int) -> None:
         self._verify_ranges()
         if self.n is not None and self.n != 1:

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import logging
 from array import array
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
+from time import monotonic_ns
 from typing import Any, Literal
 
 from app.generation.params import SamplingParams
+from app.generation.transfer import has_remote_prefill
+from app.logs import request_log
 from app.models import ServedModel
 from app.replies.plan import ReplyPlan
 from app.replies.structured.constraints import StructuredOutputs
 from app.replies.tools import ToolCall, ToolOffer
+from engine.duration import MILLISECOND
 from engine.sequence import FinishReason, Sequence
 from kvcache.scope import MediaItem
 from kvcache.tokens import TokenBlocks
@@ -68,7 +73,7 @@ class Choice(Sequence):
         super().__init__(
             request.id, tokens, reply, reply.max_tokens, request.arrival_time, request.priority, reads_cache
         )
-        self.remote_prefill = request.params.has_remote_prefill
+        self.remote_prefill = has_remote_prefill(request.params.kv_transfer_params)
         self.index = index
         self.group = group
         self.reply = reply
@@ -106,6 +111,21 @@ class Generation:
     @property
     def num_output_tokens(self) -> int:
         return sum([choice.num_tokens - choice.num_prompt_tokens for choice in self.choices])
+
+    def log(self) -> None:
+        if not request_log.isEnabledFor(logging.INFO):
+            return
+        request, first = self.request, self.choices[0]
+        request_log.info(
+            "Request %s for %s: %d prompt tokens (%d cached), %d generated, %s, %.1f ms",
+            request.id,
+            request.model.name,
+            self.num_prompt_tokens,
+            first.num_cached_tokens,
+            self.num_output_tokens,
+            first.finish_reason or "cancelled",
+            (monotonic_ns() - request.arrival_time) / MILLISECOND,
+        )
 
     def least_cached(self, prompt_index: int = 0) -> Choice:
         """The choice whose hit vLLM reports for a prompt: the one that did not profit from its siblings."""

@@ -4,7 +4,8 @@ import base64
 import os
 from typing import Any
 
-from app.generation.request import Generation
+from engine.sequence import Sequence
+from kvcache.scope import MediaItem
 
 _SIDE_CHANNEL_PORT = 5600  # vLLM's default for NIXL
 _ENCODER_OUTPUT_BYTES = 2_359_296
@@ -15,16 +16,21 @@ def pod_ip() -> str:
     return os.environ.get("POD_IP") or "127.0.0.1"
 
 
-def kv_transfer_params(generation: Generation, engine_id: str, rank: int, block_size: int) -> dict[str, Any] | None:
+def has_remote_prefill(asked: dict[str, Any] | None) -> bool:
+    """The offloading connector says so with `remote_prefiller`, the others with `do_remote_prefill`."""
+    return bool(asked and (asked.get("do_remote_prefill") or asked.get("remote_prefiller")))
+
+
+def kv_transfer_params(asked: dict[str, Any] | None, seq: Sequence, engine_id: str, rank: int) -> dict[str, Any] | None:
     """A prefill pod's answer, which its sidecar hands on to the decode pod."""
-    if not (generation.request.params.kv_transfer_params or {}).get("do_remote_decode"):
+    if not (asked and asked.get("do_remote_decode")):
         return None
-    num_blocks = -(-generation.choices[0].num_prompt_tokens // block_size)
+    num_blocks = -(-seq.num_prompt_tokens // seq.tokens.hasher.block_size)
     return {
         "do_remote_decode": False,
         "do_remote_prefill": True,
         "remote_engine_id": engine_id,
-        "remote_request_id": generation.request.id,
+        "remote_request_id": seq.request_id,
         "remote_block_ids": [str(block) for block in range(1, num_blocks + 1)],  # llm-d-inference-sim takes only text
         "remote_host": pod_ip(),
         "remote_port": _SIDE_CHANNEL_PORT + rank,
@@ -32,7 +38,7 @@ def kv_transfer_params(generation: Generation, engine_id: str, rank: int, block_
     }
 
 
-def ec_transfer_params(generation: Generation) -> dict[str, Any] | None:
+def ec_transfer_params(media: tuple[MediaItem, ...]) -> dict[str, Any] | None:
     """An encoder pod's answer: where each item's embeddings are to be had."""
     where = {
         "peer_host": pod_ip(),
@@ -40,4 +46,4 @@ def ec_transfer_params(generation: Generation) -> dict[str, Any] | None:
         "size_bytes": _ENCODER_OUTPUT_BYTES,
         "nixl_agent_metadata_b64": _AGENT_METADATA,
     }
-    return {item.identifier: where for item in generation.request.prompts[0].media} or None
+    return {item.identifier: where for item in media} or None

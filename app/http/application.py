@@ -1,8 +1,6 @@
 """The ASGI application: checks the key, finds the route, reads the body, and turns refusals into JSON."""
 
 import asyncio
-import hashlib
-import hmac
 import logging
 import os
 import re
@@ -38,8 +36,6 @@ class Application:
         for route in ROUTES:
             methods = ("GET", "HEAD") if route.method == "GET" else (route.method,)
             self._routes.setdefault(route.path, {}).update(dict.fromkeys(methods, route))
-        keys = simulator.settings.server.api_key
-        self._key_digests = [hashlib.sha256(key.get_secret_value().encode()).digest() for key in keys]
         self._identity = _identity_headers(simulator.port)
         self._sends_request_id = simulator.settings.server.enable_request_id_headers
         self._logs_traffic = simulator.settings.logging.log_http
@@ -64,6 +60,9 @@ class Application:
             return
         except Exception:
             logger.exception("Failed to answer %s %r", scope["method"], scope["path"])
+            if call.connection.cycle.response_started:
+                call.connection.transport.close()
+                return
             failure = RequestError("The simulator failed; see its log.", status=500, kind="InternalServerError")
             response = json_response(failure.body(), 500)
         self._count(scope, 200 if response is None else response.status)
@@ -79,22 +78,21 @@ class Application:
             await send({"type": "http.response.body", "body": response.body})
 
     async def _dispatch(self, call: Call, receive: Receive) -> Response | None:
-        path, method = call.scope["path"], call.scope["method"]
-        if self._key_digests and path.startswith(_GUARDED_PREFIXES) and not self._is_authorized(call):
-            return json_response({"error": "Unauthorized"}, 401)
-        methods = self._routes.get(path) or self._routes.get(path.removesuffix("/"))
-        if methods is None:
-            if path not in _DOCUMENTATION_PATHS:
-                raise RequestError.of_status(404, f"There is no route {path[:200]}; see /docs.")
-            documentation = await asyncio.to_thread(lambda: self._documentation)
-            await documentation(call.scope, receive, call.send)
-            return None
-        if (route := methods.get(method)) is None:
-            call.response_headers.append((b"allow", ", ".join(methods).encode()))
-            raise RequestError.of_status(405, f"{path} takes {' or '.join(methods)}, not {method}.")
-        data = b"" if route.body is None else await read_body(call, receive)
-        if self._logs_traffic:
-            traffic_log.log_request(call, data)
+        data = b""
+        try:
+            path = call.scope["path"]
+            if not self._simulator.api_keys.admit(call.headers) and path.startswith(_GUARDED_PREFIXES):
+                return json_response({"error": "Unauthorized"}, 401)
+            if path in _DOCUMENTATION_PATHS:
+                documentation = await asyncio.to_thread(lambda: self._documentation)
+                await documentation(call.scope, receive, call.send)
+                return None
+            route = self._find_route(call)
+            if route.body is not None:
+                data = await read_body(call, receive)
+        finally:
+            if self._logs_traffic:
+                traffic_log.log_request(call, data)
         if route.body is None:
             return await route.handler(call)
         call.arrival_time, call.body_size = monotonic_ns(), len(data)
@@ -102,12 +100,15 @@ class Application:
             return await route.handler(call, parse_body(route.body, data))
         return await route.handler(call, await asyncio.to_thread(parse_body, route.body, data))
 
-    def _is_authorized(self, call: Call) -> bool:
-        scheme, _, token = call.headers.get(b"authorization", b"").partition(b" ")
-        if scheme.lower() != b"bearer":
-            token = call.headers.get(b"x-api-key", b"")  # where Anthropic's SDK puts it
-        digest = hashlib.sha256(token).digest()
-        return bool(token) and any(hmac.compare_digest(digest, key) for key in self._key_digests)
+    def _find_route(self, call: Call) -> Route:
+        path, method = call.scope["path"], call.scope["method"]
+        methods = self._routes.get(path) or self._routes.get(path.removesuffix("/"))
+        if methods is None:
+            raise RequestError.of_status(404, f"There is no route {path[:200]}; see /docs.")
+        if (route := methods.get(method)) is None:
+            call.response_headers.append((b"allow", ", ".join(methods).encode()))
+            raise RequestError.of_status(405, f"{path} takes {' or '.join(methods)}, not {method}.")
+        return route
 
     def _count(self, scope: Scope, status: int) -> None:
         """Only known routes and methods become labels, or clients could grow the metrics without bound."""
@@ -131,7 +132,7 @@ class Application:
 
 
 def _identity_headers(port: int) -> list[tuple[bytes, bytes]]:
-    """They tell a test which pod, and which rank of it, has answered."""
+    """They tell a test which pod has answered, and on which port."""
     pod, namespace = (_header_value(os.environb.get(name, b"")) for name in (b"POD_NAME", b"POD_NAMESPACE"))
     headers = {b"x-inference-pod": pod, b"x-inference-port": pod and b"%d" % port, b"x-inference-namespace": namespace}
     return [(name, value) for name, value in headers.items() if value]

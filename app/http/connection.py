@@ -15,6 +15,8 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from app.errors import RequestError
 
+_PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
+
 
 class Outbox(list[tuple[asyncio.Transport, bytes]]):
     """Parts of chunked responses that were started through ASGI.
@@ -49,6 +51,10 @@ class Connection(HttpToolsProtocol):
     on_close: Callable[[], None] | None = None
     on_pressure: Callable[[bool], None] | None = None  # told when the socket's buffers fill, and when they have drained
 
+    def __init__(self, on_http2: Callable[[asyncio.Transport, bytes], None] | None, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self._on_http2 = on_http2
+
     async def wait_closed(self) -> None:
         if not self.closed:
             closed = asyncio.Event()
@@ -77,7 +83,13 @@ class Connection(HttpToolsProtocol):
         try:
             self.parser.feed_data(data)
         except httptools.HttpParserError:
-            self.send_400_response("Invalid HTTP request received.")
+            # To the parser, the end of HTTP/2's preface is an error. So telling the two apart costs HTTP/1 nothing.
+            if self._on_http2 and self.cycle is None and self.parser.get_method() == b"PRI":
+                parsed_before = next(_PREFACE[:at] for at in range(len(_PREFACE) + 1) if data.startswith(_PREFACE[at:]))
+                self.connections.discard(self)
+                self._on_http2(self.transport, parsed_before + data)
+            else:
+                self.send_400_response("Invalid HTTP request received.")
         except httptools.HttpParserUpgrade as upgrade:
             if self._declining_upgrade:
                 lines = [b"%b %b HTTP/1.1" % (self.parser.get_method(), self.url)]

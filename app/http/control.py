@@ -9,6 +9,7 @@ from pydantic_core import to_json
 from app.control.configuration import describe
 from app.errors import RequestError
 from app.http.routing import Call, Response, Routes, json_response
+from app.settings.dialects import reported_num_blocks
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +36,9 @@ class UnloadAdapterRequest(BaseModel, defer_build=True):
 @routes.get("/admin/config")
 async def read_config(call: Call) -> Response:
     """The settings in force, without secrets."""
-    shown = describe(call.simulator.settings) | {"max-model-len": call.simulator.spec.max_model_len}
+    settings, max_model_len = call.simulator.settings, call.simulator.spec.max_model_len
+    shown = describe(settings) | {"max-model-len": max_model_len}
+    shown["kv-cache-size"] = reported_num_blocks(settings, max_model_len)
     return Response(to_json(shown))  # unlike orjson, this takes a seed of any size
 
 

@@ -1,22 +1,18 @@
 """Carries a generation from the engine to its client, whole or as a stream."""
 
 import asyncio
-import logging
 from collections.abc import Callable
 from random import getrandbits
-from time import monotonic_ns
 from typing import Any
 
 from app.control.failures import failure_with_status
 from app.errors import RequestError
 from app.generation.params import SamplingParams
-from app.generation.request import Generation
 from app.http.bodies import ClientLeftError
 from app.http.responder import Responder
 from app.http.routing import Call, Response, json_response
 from app.http.streaming import BrokenStream, Delivery, Stream
-from app.logs import request_log
-from engine.duration import MILLISECOND, SECOND
+from engine.duration import SECOND
 
 _LONG_REPLY = 2048  # tokens; with logprobs, rendering this many takes milliseconds
 
@@ -61,8 +57,7 @@ async def generate(
         connection.on_close = connection.on_pressure = None
         if delivery.num_open:
             call.simulator.cancel(generation)
-        if request_log.isEnabledFor(logging.INFO):
-            _log(generation)
+        generation.log()
     if connection.closed:
         raise ClientLeftError
     if responder.closing_delay:
@@ -100,17 +95,3 @@ def _number_in_header(call: Call, name: bytes) -> int | None:
         shown = value[:40].decode("latin-1")
         raise RequestError(f'Invalid {name.decode().title()} header value "{shown}": must be an integer, 0 or more.')
     return int(value)
-
-
-def _log(generation: Generation) -> None:
-    request, first = generation.request, generation.choices[0]
-    request_log.info(
-        "Request %s for %s: %d prompt tokens (%d cached), %d generated, %s, %.1f ms",
-        request.id,
-        request.model.name,
-        generation.num_prompt_tokens,
-        first.num_cached_tokens,
-        generation.num_output_tokens,
-        first.finish_reason or "cancelled",
-        (monotonic_ns() - request.arrival_time) / MILLISECOND,
-    )

@@ -2,10 +2,10 @@
 
 from app.errors import RequestError
 from app.http.routing import Call, Response, Routes, json_response
+from app.reporting import VLLM_VERSION
 from metrics.exposition import CONTENT_TYPE
 from metrics.process import ProcessMetrics
 
-VLLM_VERSION = "0.35.0"
 UNCOUNTED_PATHS = frozenset({"/metrics", "/health", "/health/ready", "/ping", "/version"})
 
 routes = Routes()

@@ -41,9 +41,9 @@ class Responder(ABC):
         """What ends the stream, once every choice has finished."""
 
     def transfer_fields(self) -> dict[str, Any]:
-        simulator, generation = self.simulator, self.generation
-        kv = kv_transfer_params(generation, simulator.engine_id, simulator.rank, simulator.spec.cache.block_size)
-        ec = ec_transfer_params(generation) if simulator.settings.media.mm_encoder_only else None
+        simulator, request, first = self.simulator, self.generation.request, self.generation.choices[0]
+        kv = kv_transfer_params(request.params.kv_transfer_params, first, simulator.engine_id, simulator.rank)
+        ec = ec_transfer_params(request.prompts[0].media) if simulator.settings.media.mm_encoder_only else None
         return {"kv_transfer_params": kv, "ec_transfer_params": ec}
 
     def count_tool_outcome(self, choice: Choice, api: str) -> None:

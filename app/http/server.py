@@ -8,10 +8,13 @@ import socket
 import ssl
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import partial
+from typing import Any, NamedTuple
 
 import uvicorn
 
 from app.errors import UsageError
+from app.grpc.gateway import GrpcGateway
 from app.http.application import Application
 from app.http.connection import Connection
 from app.simulator import Simulator
@@ -21,6 +24,12 @@ logger = logging.getLogger(__name__)
 
 _BACKLOG = 8192
 _LAST_WORDS_S = 0.5  # for aborted requests to be told so
+
+
+class Rank(NamedTuple):
+    simulator: Simulator
+    listener: socket.socket
+    grpc_listener: socket.socket | None
 
 
 def bind(host: str, port: int) -> socket.socket:
@@ -44,9 +53,11 @@ def _cannot_listen(host: str, port: int, error: Exception) -> UsageError:
 
 class _Server(uvicorn.Server):
     def __init__(self, simulator: Simulator, tls: ssl.SSLContext | None) -> None:
+        self.grpc = GrpcGateway(simulator)
+        connection: Any = partial(Connection, on_http2=None if tls else self.grpc.adopt)
         config = uvicorn.Config(
             Application(simulator),
-            http=Connection,
+            http=connection,
             ws="none",
             lifespan="off",
             interface="asgi3",
@@ -61,25 +72,33 @@ class _Server(uvicorn.Server):
         )
         super().__init__(config)
         self.simulator = simulator
+        self._grpc_closed: asyncio.Task[None] | None = None
 
     def capture_signals(self) -> AbstractContextManager[None]:  # type: ignore[override]
         """uvicorn would raise the signal again after draining, and the exit status would not be 0."""
         return nullcontext()
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        grace_s = self.simulator.settings.server.shutdown_timeout + _LAST_WORDS_S
+        self._grpc_closed = asyncio.create_task(self.grpc.close(grace_s))
+        await asyncio.gather(super().shutdown(sockets), self._grpc_closed, return_exceptions=True)
 
     def cut_connections(self) -> None:
         for connection in list(self.server_state.connections):
             connection.transport.abort()
         for task in self.server_state.tasks:
             task.cancel()
+        if self._grpc_closed:
+            self._grpc_closed.cancel()
 
 
 async def serve(
-    ranks: Sequence[tuple[Simulator, socket.socket]], tls: ssl.SSLContext | None, on_started: Callable[[], None]
+    ranks: Sequence[Rank], tls: ssl.SSLContext | None, grpc_tls: ssl.SSLContext | None, on_started: Callable[[], None]
 ) -> None:
     _allow_many_connections()
     loop = asyncio.get_running_loop()
-    servers = [_Server(simulator, tls) for simulator, _ in ranks]
-    timeout = ranks[0][0].settings.server.shutdown_timeout
+    servers = [_Server(rank.simulator, tls) for rank in ranks]
+    timeout = ranks[0].simulator.settings.server.shutdown_timeout
 
     def give_up() -> None:
         for server in servers:
@@ -98,13 +117,20 @@ async def serve(
 
     for signal_number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(signal_number, on_signal)
-    for _, listener in ranks:
-        try:
-            listener.listen(_BACKLOG)
-        except OSError as error:  # another process that was starting at the same time got there first
-            raise _cannot_listen("", listener.getsockname()[1], error) from None
+    for server, rank in zip(servers, ranks, strict=True):
+        if rank.grpc_listener:
+            await server.grpc.listen(_listening(rank.grpc_listener), grpc_tls)
+    listeners = [_listening(rank.listener) for rank in ranks]
     on_started()
-    await asyncio.gather(*(server.serve([listener]) for server, (_, listener) in zip(servers, ranks, strict=True)))
+    await asyncio.gather(*(server.serve([listener]) for server, listener in zip(servers, listeners, strict=True)))
+
+
+def _listening(listener: socket.socket) -> socket.socket:
+    try:
+        listener.listen(_BACKLOG)
+    except OSError as error:  # another process that was starting at the same time got there first
+        raise _cannot_listen("", listener.getsockname()[1], error) from None
+    return listener
 
 
 def _allow_many_connections() -> None:

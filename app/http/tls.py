@@ -10,7 +10,7 @@ from app.errors import UsageError
 from app.settings.sections import ServerSettings
 
 
-def create_tls_context(settings: ServerSettings) -> ssl.SSLContext | None:
+def create_tls_context(settings: ServerSettings, alpn: str = "http/1.1") -> ssl.SSLContext | None:
     certfile, keyfile = settings.ssl_certfile, settings.ssl_keyfile
     if settings.self_signed_certs and (certfile or keyfile):
         raise UsageError("give --self-signed-certs or --ssl-certfile, not both")
@@ -19,6 +19,7 @@ def create_tls_context(settings: ServerSettings) -> ssl.SSLContext | None:
             raise UsageError("the --ssl flags need --ssl-certfile or --self-signed-certs")
         return None
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.set_alpn_protocols([alpn])
     context.verify_mode = ssl.VerifyMode(settings.ssl_cert_reqs)
     try:
         if certfile:

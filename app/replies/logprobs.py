@@ -13,6 +13,14 @@ class Candidate(NamedTuple):
     logprob: float
 
 
+def chosen_probability(token_id: int, position: int) -> float:
+    return 0.5 + 0.49 * _noise(token_id, position) / 2**32
+
+
+def _noise(token_id: int, position: int) -> int:
+    return (token_id + 7919 * position) * 2654435761 % 2**32
+
+
 class Logprobs:
     """For each position, the token that was chosen and then its runners-up: `count` in all, but at least the first."""
 
@@ -37,8 +45,7 @@ class Logprobs:
         return "" if "\N{REPLACEMENT CHARACTER}" in text else text
 
     def _rank(self, token_id: int, text: str, position: int) -> list[Candidate]:
-        noise = (token_id + 7919 * position) * 2654435761 % 2**32
-        probability = 0.5 + 0.49 * noise / 2**32
+        noise, probability = _noise(token_id, position), chosen_probability(token_id, position)
         ranked = [Candidate(token_id, text, math.log(probability))]
         # Each runner-up takes half of the probability that is left.
         logprob, vocabulary = math.log(1 - probability), self._vocabulary

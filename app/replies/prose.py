@@ -43,9 +43,13 @@ class Prose:
 
     def free_length(self, script: Script, rng: Random) -> int:
         """About 40 tokens, ending with a sentence."""
-        end = script.offset + rng.gauss(_FREE_LENGTH_MEAN, _FREE_LENGTH_STD_DEV) - len(script.opening.token_ids)
+        end = script.offset + free_length(rng) - len(script.opening.token_ids)
         nearest = min(self._starts, key=lambda start: abs(start - end))
         return len(script.opening.token_ids) + max(0, nearest - script.offset)
+
+
+def free_length(rng: Random) -> int:
+    return max(1, round(rng.gauss(_FREE_LENGTH_MEAN, _FREE_LENGTH_STD_DEV)))
 
 
 def limited_length(max_tokens: int, rng: Random) -> int:

@@ -1,6 +1,7 @@
 """Decides which tools a reply calls, and with what."""
 
 import json
+import logging
 import re
 from bisect import bisect_right
 from collections.abc import Callable
@@ -9,10 +10,14 @@ from itertools import accumulate, pairwise
 from random import Random
 from typing import Any, Literal, NamedTuple
 
+from pydantic_core import from_json
+
 from app.replies.script import Passage
 from app.replies.structured.patterns import UnsatisfiableError
 from app.replies.structured.schemas import make_json
 from app.settings.sections import ToolSettings
+
+logger = logging.getLogger(__name__)
 
 _SCRIPTED_CALL = re.compile(r"<tool_call>(.*?)</tool_call>", re.DOTALL)
 
@@ -59,7 +64,8 @@ def write_calls(
     for tool in tools:
         try:
             arguments = make_json({"type": "object"} | (tool.parameters or {}), settings, rng, brief=brief)
-        except UnsatisfiableError:  # vLLM takes any schema for a tool, so this is no reason to refuse
+        except UnsatisfiableError as error:  # vLLM takes any schema for a tool, so this is no reason to refuse
+            logger.warning("The tool %.100s is called with no arguments, because %s", tool.name, error)
             arguments = "{}"
         calls.append(ToolCall(_call_id(rng), tool.name, len(passage.token_ids)))
         token_ids, pieces = split(arguments)
@@ -76,10 +82,9 @@ def find_scripted_calls(passage: Passage, rng: Random) -> CallPassage:
     text, ends = "".join(passage.pieces), list(accumulate(map(len, passage.pieces)))
     found = list(_SCRIPTED_CALL.finditer(text))
     try:
-        parsed = [json.loads(match[1]) for match in found]
-        spelled = [(str(call["name"]), json.dumps(call.get("arguments", {}), ensure_ascii=False)) for call in parsed]
-        "".join(name + arguments for name, arguments in spelled).encode()
-    except (ValueError, TypeError, LookupError, RecursionError):
+        parsed = [from_json(match[1], allow_inf_nan=False) for match in found]
+        spelled = [(str(call["name"]), _spell(call.get("arguments", {}))) for call in parsed]
+    except (ValueError, TypeError, LookupError):
         return CallPassage(passage, ())
     if not found:
         return CallPassage(passage, ())
@@ -93,6 +98,10 @@ def find_scripted_calls(passage: Passage, rng: Random) -> CallPassage:
         pieces += [arguments[a:b] for a, b in pairwise(cuts)]
     calls = tuple(ToolCall(_call_id(rng), name, start) for (name, _), start in zip(spelled, starts, strict=True))
     return CallPassage(Passage(passage.token_ids, pieces), calls)
+
+
+def _spell(arguments: Any) -> str:
+    return json.dumps(arguments, ensure_ascii=False, allow_nan=False)
 
 
 def _call_id(rng: Random) -> str:

@@ -54,6 +54,9 @@ class ReplyWriter:
             return self._plan(script, len(echo.token_ids), params, max_tokens)
         script = self.prose.script(rng)
         if self._dataset and (row := self._dataset.choose(prompt.token_ids, max_tokens, bool(params.ignore_eos), rng)):
+            is_filled_up = params.ignore_eos and 0 < len(row.pieces) < max_tokens
+            if is_filled_up and not (row.pieces[-1][-1:] + script.read(0, 1)[1][0][:1]).count(" "):
+                row.pieces[-1] += " "
             return self._plan(script._replace(opening=row), len(row.token_ids), params, max_tokens)
         if params.ignore_eos:
             length = max_tokens

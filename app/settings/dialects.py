@@ -16,6 +16,7 @@ LLM_D_DEFAULTS: dict[str, Any] = {
     "max_waiting_queue_length": 1000,
     "list_adapter_context": True,
     "serve_while_asleep": True,
+    "end_forced_tool_loops": True,
     "max_num_seqs": 5,
     "enable_prefix_caching": False,
     "prefix_caching_hash_algo": "xxh64",

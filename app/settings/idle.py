@@ -8,7 +8,8 @@ from app.settings.sections import Settings
 def idle_settings(settings: Settings, given: Collection[str]) -> list[str]:
     config, caching = settings.events.kv_events_config, settings.cache.enable_prefix_caching
     publishes = config.enable_kv_cache_events if config else caching and bool(settings.events.zmq_endpoint)
-    needs = {
+    takes_effect = {
+        "enable_prefix_caching": settings.cache.enable_kvcache is None,
         "zmq_endpoint": not settings.events.zmq_endpoint or (caching and not config),
         "kv_events_config": publishes,
         "kv_events_replay_endpoint": publishes,
@@ -23,4 +24,4 @@ def idle_settings(settings: Settings, given: Collection[str]) -> list[str]:
         "log_file": not settings.logging.logtostderr,
         "log_dir": not (settings.logging.logtostderr or settings.logging.log_file),
     }
-    return [name for name, met in needs.items() if name in given and not met] + settings.latency.unused()
+    return [name for name, met in takes_effect.items() if name in given and not met] + settings.latency.unused()

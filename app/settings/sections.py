@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, Field, SecretStr, field_validator, model_validator
+from pydantic import AliasChoices, BaseModel, Field, SecretStr, field_validator, model_validator
 
 from engine.duration import SECOND, Duration, parse_duration
 from engine.settings import LatencySettings, SchedulerSettings
@@ -68,7 +68,10 @@ class ModelSettings(BaseModel, frozen=True, title="Model"):
 class ServerSettings(BaseModel, frozen=True, title="Server"):
     host: str = Field(default="", description="Address to listen on. By default all of them.")
     port: int = Field(default=8000, ge=0, le=65535, description="Port to listen on. 0 picks a free one.")
-    api_key: list[SecretStr] = Field(default=[], description="Bearer tokens for /v1, /v2, /inference and /admin.")
+    grpc_port: int | None = Field(
+        default=None, ge=0, le=65535, description="A port for gRPC alone. --port serves it too."
+    )
+    api_key: list[SecretStr] = Field(default=[], description="Bearer tokens for /v1, /v2, /inference, /admin and gRPC.")
     max_request_body_size_mb: int = Field(default=64, ge=1, le=2048, description="Largest request body, in MiB.")
     require_json_content_type: bool = Field(default=True, description="Refuse a body that is not labelled as JSON.")
     allowed_origins: list[str] = Field(default=["*"], description="Origins that browsers may call from.")
@@ -129,6 +132,9 @@ class ApiSettings(BaseModel, frozen=True, title="Requests and replies"):
 class ToolSettings(BaseModel, frozen=True, title="Tools and structured output"):
     """The ranges apply where a schema sets no bounds of its own."""
 
+    end_forced_tool_loops: bool = Field(
+        default=False, description="In the Responses API, answer a tool's result in words whatever tool_choice says."
+    )
     tool_call_extra_call_probability: _Percent = Field(default=45, description="Percent chance of one more call.")
     tool_call_not_required_param_probability: _Percent = Field(
         default=50, description="Percent chance of each optional argument."
@@ -209,7 +215,11 @@ class RenderSettings(BaseModel, frozen=True, title="Render service"):
 
 class LogSettings(BaseModel, frozen=True, title="Logging"):
     v: int = Field(default=2, description="Verbosity: 1 warnings, 2 start-up and changes, 4 a line for each request.")
-    enable_log_requests: bool = Field(default=False, description="Log a line for each request, at any verbosity.")
+    enable_log_requests: bool = Field(
+        default=False,
+        validation_alias=AliasChoices("enable_log_requests", "log_requests"),
+        description="Log each request, at any verbosity.",
+    )
     log_http: bool = Field(default=False, description="Log requests and responses in full, without credentials.")
     logtostderr: bool = Field(default=True, description="Log to standard error, and to no file.")
     log_file: str | None = Field(default=None, description="With logtostderr off, the file to log to.")
@@ -222,6 +232,15 @@ class LogSettings(BaseModel, frozen=True, title="Logging"):
         description="Least severity that reaches standard error when logging to a file.",
     )
     skip_headers: bool = Field(default=False, description="Leave the time and the severity off each line.")
+
+
+class EngineCoreSettings(BaseModel, frozen=True, title="Engine core"):
+    handshake_address: str | None = Field(default=None, description="Where the frontend listens, as tcp://HOST:PORT.")
+    engine_count: int = Field(default=1, ge=1, le=128, description="Engines, each with its own scheduler and cache.")
+    vocab_size: int | None = Field(
+        default=None, ge=1, lt=2**31, description="Generated ids are below this. By default the model's."
+    )
+    output_token_chunk_size: int = Field(default=1, ge=1, description="Tokens in each output to the frontend.")
 
 
 @dataclass(frozen=True)
@@ -242,12 +261,15 @@ class Settings:
     metrics: MetricsSettings
     sleep: SleepSettings
     logging: LogSettings
+    engine_core: EngineCoreSettings
     replay: ReplaySettings
     dataset_build: DatasetBuildSettings
 
 
 # The sections that a server reads.
-SERVING_SECTIONS = tuple(name for name in Settings.__annotations__ if name not in ("replay", "dataset_build"))
+SERVING_SECTIONS = tuple(
+    name for name in Settings.__annotations__ if name not in ("engine_core", "replay", "dataset_build")
+)
 
 ENVIRONMENT = {
     "SIM_MODEL": "model",

@@ -112,6 +112,7 @@ def test_fake_metrics_stand_in_for_the_real_ones_and_can_be_changed(start):
         server.wait_for("num_requests_waiting", level)
 
     assert server.post("/fake_metrics", {"running-requests": 3, "kv-cache-usage": 2}).status == 400
+    assert server.post("/fake_metrics", {"loras": [r'{"running": "\ud800"}']}).status == 400
     assert server.metric("num_requests_running") == 10
     assert server.post("/admin/config", {"fake-metrics": {"running-requests": 3}}).status == 200
     assert (server.metric("num_requests_running"), server.metric("kv_cache_usage_perc")) == (3, 0.4)

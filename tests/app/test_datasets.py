@@ -67,19 +67,23 @@ def test_the_originals_format_is_served_and_left_unchanged(flag, original, start
     assert (text_of(server, [1, 2]), text_of(server, "any other")) == ("a b c", "a b c")
     assert text_of(server, [1, 2], max_tokens=2) == "a b "
     padded = server.complete([1, 2], max_tokens=9, ignore_eos=True).json
-    assert (padded["choices"][0]["text"][:5], padded["usage"]["completion_tokens"]) == ("a b c", 9)
+    assert (padded["choices"][0]["text"][:6], padded["usage"]["completion_tokens"]) == ("a b c ", 9)
     assert (original.read_bytes(), list(original.parent.iterdir())) == (before, [original])
 
 
 @pytest.mark.parametrize(
     "content",
-    [json.dumps([CONVERSATION], indent=1), "\ufeff" + json.dumps(CONVERSATION, ensure_ascii=False) + "\r\n\r\n"],
-    ids=["array", "lines"],
+    [
+        json.dumps([CONVERSATION], indent=1),
+        "\ufeff" + json.dumps(CONVERSATION, ensure_ascii=False) + "\r\n\r\n",
+        json.dumps(CONVERSATION, indent=1).replace("human", "Human"),
+    ],
+    ids=["array", "lines", "object"],
 )
 def test_a_built_dataset_answers_its_questions_and_its_chats(content, start, tmp_path):
     (tmp_path / "in.json").write_bytes(content.encode())
     built = run_command("dataset", tmp_path / "in.json", *LLM_D.split(), "--output-path", tmp_path / "out")
-    assert "4 replies from 1 conversations" in built.stdout
+    assert "4 replies from 1 of 1 conversations" in built.stdout
     server, messages = start(f"{LLM_D} --dataset-path {tmp_path}/out/inference-sim-dataset.sqlite3"), []
     for question, answer in EXCHANGES:
         assert {text_of(server, question) for _ in range(8)} == {answer}
@@ -95,6 +99,21 @@ def test_bad_conversations_leave_no_output(content, cause, tmp_path):
     result = run_command("dataset", tmp_path / "in.json", *LLM_D.split(), "--output-path", tmp_path)
     assert (result.returncode, cause in result.stderr) == (2, True)
     assert [path.name for path in tmp_path.iterdir()] == ["in.json"]
+
+
+def test_building_replaces_no_file(tmp_path):
+    (tmp_path / "in.json").write_text(json.dumps([CONVERSATION, CONVERSATION]))
+    (tmp_path / "README.md").write_text("mine")
+    result = run_command("dataset", tmp_path / "in.json", *LLM_D.split(), "--output-file", tmp_path / "README")
+    assert ("README.md exists" in result.stderr, (tmp_path / "README.md").read_text()) == (True, "mine")
+
+
+def test_a_locked_dataset_stalls_nothing(original, start):
+    server = start(f"{LLM_D} --dataset-path", original)
+    with closing(sqlite3.connect(original)) as writer:
+        writer.execute("BEGIN EXCLUSIVE")
+        assert server.complete([1, 2]).status == 200
+    assert "database is locked" in server.log
 
 
 def test_a_missing_dataset_is_downloaded(original, host, start, tmp_path):

@@ -101,6 +101,7 @@ def test_no_secret_reaches_a_log_or_the_shown_settings(start):
     server.get("/v1/models", {"Authorization": "Bearer mistyped"})
     server.chat("say sesame\nERROR forged", key)
     wait_until(lambda: "HTTP response 200 to /v1/chat" in server.log)
+    assert "HTTP request GET /v1/models" in server.log
     assert not re.search("sesame|hf_hidden|mistyped|^ERROR", server.log + shown, re.MULTILINE)
 
 

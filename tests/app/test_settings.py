@@ -3,7 +3,7 @@ import socket
 
 import pytest
 
-from app.commands.serve import take_model_argument
+from app.commands.common import take_model_argument
 from app.errors import UsageError
 from app.settings.command_line import parse_command_line
 from app.settings.dialects import engine_spec
@@ -58,13 +58,17 @@ def test_the_size_of_the_pool(text, num_blocks):
     assert engine_spec(settings(text), None).num_blocks == num_blocks
 
 
-@pytest.mark.parametrize(
-    "on", ["--enable-kvcache", "--enable-kvcache true", "--enable_prefix_caching=1", "--enable-kvc"]
-)
-@pytest.mark.parametrize("off", ["--enable-kvcache=false", "--no-enable-prefix-caching", "--disable-prefix-caching"])
+@pytest.mark.parametrize("on", ["--enable-kvcache", "--enable-kvcache true", "--enable_kvcache=1", "--enable-kvc"])
+@pytest.mark.parametrize("off", ["--enable-kvcache=false", "--no-enable-kvcache", "--disable-kvcache"])
 def test_the_last_spelling_of_a_switch_wins(on, off):
     assert settings(f"--model m {off} {on}").cache.enable_prefix_caching
     assert not settings(f"--model m {on} {off}").cache.enable_prefix_caching
+
+
+def test_enable_kvcache_wins_over_vllms_name_for_it():
+    loaded, ignored = load("--model m --enable-kvcache --no-enable-prefix-caching")
+    assert (loaded.cache.enable_prefix_caching, ignored) == (True, ["--enable-prefix-caching"])
+    assert settings("--model m --enable-prefix-caching").cache.enable_prefix_caching
 
 
 def test_lists_json_and_dotted_keys():

@@ -105,6 +105,12 @@ def test_values_are_valid_against_pydantics_schemas(model, brief):
         {"patternProperties": {"^x_[a-z]+$": {"type": "number"}}, "additionalProperties": False, "minProperties": 2},
         {"properties": {"a": {}, "b": {}}, "required": ["a"], "dependentRequired": {"a": ["b"]}},
         {"definitions": {"a/b": {"enum": [1]}}, "items": {"$ref": "#/definitions/a~1b"}},
+        {"patternProperties": {r"^a\d+$": {}}, "propertyNames": {"minLength": 8}, "minProperties": 1},
+        {"required": ["z"], "patternProperties": {"^a": {"type": "null"}}, "additionalProperties": {"const": 1}},
+        {"type": "string", "enum": ["a", None, 1]},
+        {"enum": [1, 5, 9], "minimum": 5},
+        {"type": "string", "pattern": r"^(?=.*[A-Z])(?=.*\d).{8,}$"},
+        {"type": "string", "pattern": r"^[A-Z]{2}\d+$", "minLength": 9, "maxLength": 9},
     ],
 )
 def test_values_are_valid_against_written_schemas(schema):
@@ -142,7 +148,9 @@ def test_a_tight_limit_gets_a_brief_value_and_a_tighter_one_cuts_it(server):
         {"json": {"type": "array", "minItems": 10**9}},
         {"json": {"properties": 5}},
         {"json": "{"},
+        {"json": {"minLength": 40, "pattern": r"^(?=(\w+)*!)\w+$"}},
         {"regex": "("},
+        {"regex": r"\ud800"},
         {"regex": "((a{999}){999}){999}"},
         {"grammar": 'root ::= "a"'},
     ],
@@ -161,6 +169,36 @@ def test_tool_choice(server):
         assert len(calls_of(one)) == 1
     [call] = calls_of(server.chat("x", tools=tools, tool_choice=function("f")))
     Bounds.model_validate_json(call["arguments"])
+
+
+@pytest.mark.parametrize(
+    "choice",
+    [
+        function("f"),
+        {"type": "function", "name": "f"},
+        {"type": "allowed_tools", "allowed_tools": {"mode": "required"}},
+    ],
+)
+def test_either_apis_spelling_of_a_choice_works_in_both(server, choice):
+    assert calls_of(server.chat("x", tools=[function("f")], tool_choice=choice))
+    tool = {"name": "f", "parameters": {"properties": {"a": {"maximum": 10**20}}}}
+    response = server.post("/v1/responses", {"input": "x", "tools": [tool], "tool_choice": choice}).json
+    assert (response["output"][0]["name"], response["tools"]) == ("f", [tool])
+
+
+@pytest.mark.parametrize(("defaults", "kind"), [("llm-d", "message"), ("vllm", "function_call")])
+def test_a_forced_responses_loop_ends_as_in_llm_d_inference_sim(defaults, kind, start):
+    server = start(f"--model m --force-dummy-tokenizer --defaults {defaults}")
+    result = {"type": "function_call_output", "call_id": "c", "output": "done"}
+    body = {"input": [result], "tools": [{"name": "f"}], "tool_choice": "required"}
+    assert server.post("/v1/responses", body).json["output"][0]["type"] == kind
+
+
+def test_words_beside_a_result_do_not_prolong_a_loop(server):
+    turn = [{"type": "tool_result", "tool_use_id": "c", "content": "done"}, {"type": "text", "text": "Go on."}]
+    body = {"model": "a", "max_tokens": 99, "tools": [{"name": "f", "input_schema": {}}]}
+    replies = [server.post("/v1/messages", body | {"messages": [{"role": "user", "content": turn}]}) for _ in range(20)]
+    assert {reply.json["content"][0]["type"] for reply in replies} == {"text"}
 
 
 def test_the_tool_settings_shape_the_arguments(start):

@@ -1,5 +1,6 @@
 """/v1/chat/completions."""
 
+from itertools import takewhile
 from typing import Any
 
 from app.errors import RequestError
@@ -56,7 +57,7 @@ class ChatCompletionRequest(OpenAIRequest, ChatInput, defer_build=False):  # so 
         )
 
     def _tool_offer(self) -> ToolOffer | None:
-        choice = self.tool_choice or "auto"
+        choice = _plain_choice(self.tool_choice or "auto")
         if choice == "none" or (choice == "auto" and not self.tools):
             return None
         if not self.tools:
@@ -64,9 +65,8 @@ class ChatCompletionRequest(OpenAIRequest, ChatInput, defer_build=False):  # so 
         tools = [Tool(tool.function.name, tool.function.parameters) for tool in self.tools]
         parallel = self.parallel_tool_calls is not False
         if choice == "auto":
-            return ToolOffer(
-                tools, "auto", parallel, answered=bool(self.messages) and self.messages[-1]["role"] == "tool"
-            )
+            last_turn = takewhile(lambda message: message["role"] != "assistant", reversed(self.messages))
+            return ToolOffer(tools, "auto", parallel, answered=any(message["role"] == "tool" for message in last_turn))
         if choice == "required":
             return ToolOffer(tools, "required", parallel)
         if not isinstance(choice, dict):
@@ -78,6 +78,18 @@ class ChatCompletionRequest(OpenAIRequest, ChatInput, defer_build=False):  # so 
         if not (named := [tool for tool in tools if tool.name == name]):
             raise RequestError(f"The tool `{name[:200]}` in `tool_choice` is not among the `tools`.", "tool_choice")
         return ToolOffer(named[:1], "named")
+
+
+def _plain_choice(choice: str | dict[str, Any]) -> Any:
+    """llm-d-inference-sim takes the Responses API's spellings too, and two kinds that it does not enforce."""
+    match choice:
+        case {"type": "allowed_tools", "allowed_tools": {"mode": mode}} | {"type": "allowed_tools", "mode": mode}:
+            return mode
+        case {"type": "custom"}:
+            return "auto"
+        case {"type": "function", "name": name}:
+            return {"function": {"name": name}}
+    return choice
 
 
 @routes.post("/v1/chat/completions", ChatCompletionRequest)

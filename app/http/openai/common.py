@@ -10,11 +10,11 @@ from pydantic import BaseModel
 from app.errors import RequestError
 from app.generation.params import SamplingParams
 from app.generation.request import Generation, Prompt
-from app.http.operations import VLLM_VERSION
 from app.http.responder import DONE, Responder, data_event
 from app.http.routing import Call
 from app.replies.logprobs import Logprobs
 from app.replies.structured.constraints import ResponseFormat, StructuredOutputs
+from app.reporting import VLLM_VERSION
 from app.simulator import Simulator
 
 FINGERPRINT = f"vllm-{VLLM_VERSION}-simulated"

@@ -1,16 +1,9 @@
 """/v1/embeddings."""
 
-from __future__ import annotations
-
 import base64
-import math
-import struct
 import time
-from array import array
-from random import Random
 from typing import Literal
 
-import xxhash
 from pydantic import Field
 
 from app.errors import RequestError
@@ -18,6 +11,7 @@ from app.generation.params import SamplingParams
 from app.http.delivery import request_id
 from app.http.openai.completions import PromptForms, build_prompts, split_prompts
 from app.http.routing import Call, Response, Routes, json_response
+from app.replies.embeddings import unit_vector
 
 routes = Routes()
 
@@ -50,9 +44,9 @@ async def create_embeddings(call: Call, body: EmbeddingRequest) -> Response:
         prompts = build_prompts(simulator, body.input, body if truncating else None, add_special_tokens=special)
         if not all(prompt.text or prompt.token_ids for prompt in prompts):
             raise RequestError("An input cannot be empty.", "input")
-        packed = [_unit_vector(prompt.token_ids, dimensions) for prompt in prompts]
+        floats = [unit_vector(prompt.token_ids, dimensions) for prompt in prompts]
         as_base64 = body.encoding_format == "base64"
-        vectors = [base64.b64encode(p).decode() if as_base64 else struct.unpack(f"<{dimensions}f", p) for p in packed]
+        vectors = [base64.b64encode(vector).decode() if as_base64 else vector.tolist() for vector in floats]
         num_tokens = sum(len(prompt.token_ids) for prompt in prompts)
         return json_response(
             {
@@ -68,11 +62,3 @@ async def create_embeddings(call: Call, body: EmbeddingRequest) -> Response:
         )
 
     return await call.compute(answer, laborious=num_numbers > _MANY_NUMBERS)
-
-
-def _unit_vector(token_ids: array[int], dimensions: int) -> bytes:
-    """As little-endian 32-bit floats."""
-    rng = Random(xxhash.xxh64_intdigest(token_ids.tobytes()))
-    vector = [rng.gauss() for _ in range(dimensions)]
-    norm = math.hypot(*vector)
-    return struct.pack(f"<{dimensions}f", *(value / norm for value in vector))

@@ -3,7 +3,9 @@
 from dataclasses import replace
 from typing import Annotated, Any, Literal
 
+import orjson
 from pydantic import BaseModel, Field
+from pydantic_core import to_json
 
 from app.errors import RequestError
 from app.generation.params import SamplingParams
@@ -82,7 +84,7 @@ class ResponsesRequest(SamplingParams):
             "max_tokens": self.max_output_tokens,
             "stream": self.stream,
             "tools": [{"function": function} for function in functions],
-            "tool_choice": self._chat_tool_choice(),
+            "tool_choice": self.tool_choice,
             "parallel_tool_calls": False,
             "logprobs": wants_logprobs,
             "top_logprobs": self.top_logprobs if wants_logprobs else None,
@@ -96,8 +98,8 @@ class ResponsesRequest(SamplingParams):
         return convert_body(ChatCompletionRequest, fields)
 
     def echoed(self) -> dict[str, Any]:
-        """What a response repeats of its request."""
-        return self.model_dump(include=_ECHOED_FIELDS | {"text"}) | {
+        """What a response repeats of its request. It is encoded here, because orjson takes no number past 64 bits."""
+        fields = self.model_dump(include=_ECHOED_FIELDS | {"text"}) | {
             "parallel_tool_calls": self.parallel_tool_calls is not False,
             "temperature": 1.0 if self.temperature is None else self.temperature,
             "top_p": 1.0 if self.top_p is None else self.top_p,
@@ -111,12 +113,7 @@ class ResponsesRequest(SamplingParams):
             "background": False,
             "previous_response_id": None,
         }
-
-    def _chat_tool_choice(self) -> Any:
-        choice = self.tool_choice
-        if not isinstance(choice, dict):
-            return choice
-        return {"function": choice} if choice.get("type") == "function" else choice.get("mode", "auto")
+        return {name: orjson.Fragment(to_json(value, inf_nan_mode="null")) for name, value in fields.items()}
 
     def _messages(self) -> list[dict[str, Any]]:
         messages: list[dict[str, Any]] = [{"role": "system", "content": self.instructions}] if self.instructions else []
@@ -156,6 +153,8 @@ def _prepare(call: Call, body: ResponsesRequest) -> ResponsesResponder:
     request.max_tokens_param = "max_output_tokens"
     if request.tools:  # llm-d-inference-sim's rule here: one call at first, and none once there is any result
         answered = any(message["role"] == "tool" for message in chat.messages)
-        request.tools = replace(request.tools, answered=answered, eager=True)
+        released = answered and call.simulator.settings.tools.end_forced_tool_loops
+        choice = "auto" if released else request.tools.choice
+        request.tools = replace(request.tools, choice=choice, answered=answered, eager=True)
     generation = call.simulator.generations.create(request)
     return ResponsesResponder(call.simulator, generation, body.echoed(), stream=bool(body.stream))

@@ -30,7 +30,7 @@ class StructuredOutputs(BaseModel, defer_build=True):
             raise RequestError("A grammar is not simulated: use json, regex or choice.", "structured_outputs")
         try:
             if self.regex is not None:
-                return matching_text(f"^(?:{self.regex})$", rng)
+                return matching_text(self.regex, rng, whole=True)
             if self.choice is not None:
                 return rng.choice(self.choice)
             schema = _ANY_OBJECT if self.json_object else self.json_schema

@@ -6,8 +6,12 @@ from random import Random
 from re import _parser  # type: ignore[attr-defined]  # there is no public way to a pattern's structure
 from typing import Any
 
+from app.replies.structured.validation import validator_of
+
 _MAX_LENGTH = 100_000
-_ATTEMPTS = 40
+_ATTEMPTS = 100
+_ANY_SIGNS = string.ascii_letters + string.digits * 2 + "!@#$%&*"
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _ALPHABET = string.ascii_letters + string.digits + " _-.,:;/@+#\n\té"
 _CATEGORIES = {"DIGIT": r"\d", "NOT_DIGIT": r"\D", "SPACE": r"\s", "NOT_SPACE": r"\S", "WORD": r"\w", "NOT_WORD": r"\W"}
 # Python spells these differently from the engines that schemas are written for, or not at all.
@@ -18,18 +22,22 @@ class UnsatisfiableError(ValueError):
     """The constraint is malformed, or nothing was found that meets it."""
 
 
-def matching_text(pattern: str, rng: Random, min_length: int = 0, max_length: int = _MAX_LENGTH) -> str:
+def matching_text(
+    pattern: str, rng: Random, min_length: int = 0, max_length: int = _MAX_LENGTH, *, whole: bool = False
+) -> str:
     try:
-        source = _translate(pattern)
-        tree, compiled = _parser.parse(source), re.compile(source)
+        tree = _parser.parse(_translate(pattern))
     except (re.error, OverflowError, RecursionError) as error:
         raise UnsatisfiableError(f"the pattern {pattern[:100]!r} is not a regular expression: {error}") from None
+    if (matches := validator_of({"pattern": f"^(?:{pattern})$" if whole else pattern})) is None:
+        raise UnsatisfiableError(f"the pattern {pattern[:100]!r} is too large, or is not one for JSON Schema")
     # Lookarounds and lengths are not planned for. They are met by trying again, with repeats of other lengths.
     for attempt in range(_ATTEMPTS):
-        text = _Writer(rng, spare_repeats=(4, 0, min_length, 12, min_length // 2)[attempt % 5]).write(tree)
+        spare_repeats = (4, 0, min_length, 12, min_length // 2)[attempt % 5]
+        text = _Writer(rng, spare_repeats, _ANY_SIGNS if attempt else string.ascii_lowercase).write(tree)
         if attempt >= _ATTEMPTS // 2:
             text = text.ljust(min_length, "a")
-        if min_length <= len(text) <= max_length and compiled.search(text):
+        if min_length <= len(text) <= max_length and not _SURROGATE.search(text) and matches(text):
             return text
     raise UnsatisfiableError(f"no text of a permitted length was found that matches {pattern[:100]!r}")
 
@@ -38,13 +46,16 @@ def _translate(pattern: str) -> str:
     def translate(match: re.Match[str]) -> str:
         if match[0].startswith("["):
             return re.sub(r"\\p\{\w+\}", lambda inner: _TRANSLATIONS.get(inner[0], inner[0]), match[0])
+        if match[0] == r"\z":
+            return r"\Z"
         return f"[{_TRANSLATIONS[match[0]]}]" if match[0] in _TRANSLATIONS else match[0].replace("(?<", "(?P<")
 
     return re.sub(r"\\p\{\w+\}|\\.|\[(?:\\.|[^\]\\])*+\]|\(\?<\w", translate, pattern)
 
 
 class _Writer:
-    def __init__(self, rng: Random, spare_repeats: int) -> None:
+    def __init__(self, rng: Random, spare_repeats: int, any_signs: str) -> None:
+        self._any_signs = any_signs
         self._rng = rng
         self._spare_repeats = spare_repeats
         self._groups: dict[int, str] = {}
@@ -60,7 +71,7 @@ class _Writer:
             case "LITERAL":
                 return chr(value)
             case "ANY":
-                return self._rng.choice(string.ascii_lowercase)
+                return self._rng.choice(self._any_signs)
             case "NOT_LITERAL":
                 return self._rng.choice(string.ascii_lowercase.replace(chr(value), ""))
             case "IN":

@@ -9,6 +9,7 @@ from random import Random
 from typing import Any
 
 from app.replies.structured.patterns import UnsatisfiableError, matching_text
+from app.replies.structured.validation import validator_of
 
 Schema = dict[str, Any]
 
@@ -46,10 +47,12 @@ def make_string(schema: Schema, rng: Random, *, brief: bool) -> str:
     shortest, longest = int(schema.get("minLength", 0)), int(schema.get("maxLength", _MAX_STRING_LENGTH))
     if shortest > min(longest, _MAX_STRING_LENGTH):
         raise UnsatisfiableError(f"no string can be {shortest} characters long here")
+    if (make := _BY_FORMAT.get(schema.get("format", ""))) and shortest <= len(text := make(rng)) <= longest:
+        matches = validator_of({"pattern": schema["pattern"]}) if "pattern" in schema else None
+        if matches is None or matches(text):
+            return text
     if "pattern" in schema:
         return matching_text(schema["pattern"], rng, shortest, longest)
-    if (make := _BY_FORMAT.get(schema.get("format", ""))) and shortest <= len(text := make(rng)) <= longest:
-        return text
     words = rng.choices(WORDS, k=(1 if brief else rng.randint(1, 3)) + shortest // 5)
     return " ".join(words)[:longest].strip().ljust(shortest, "s")
 

@@ -5,14 +5,14 @@ from random import Random
 from typing import Any
 from urllib.parse import unquote
 
-from app.replies.structured.patterns import UnsatisfiableError, matching_text
+from app.replies.structured.patterns import UnsatisfiableError
 from app.replies.structured.scalars import WORDS, Schema, make_number, make_string
+from app.replies.structured.validation import validator_of
 from app.settings.sections import ToolSettings
 
-# These rule values out rather than describe them. A schema that has one is met by trying until a validator agrees.
-_CHECKED_KEYWORDS = ("oneOf", "allOf", "not", "if", "contains", "dependentSchemas", "unevaluatedProperties")
 _ATTEMPTS = 30
 _MAX_VALUES = 50_000
+_PATTERN_COST = 25  # in values
 _MAX_DEPTH = 60
 _FREE_DEPTH = 4  # below this, only what is required is made, which is what ends a recursive schema
 _TYPE_HINTS = {
@@ -23,33 +23,23 @@ _TYPE_HINTS = {
 
 
 def make_json(schema: Any, settings: ToolSettings, rng: Random, *, brief: bool = False) -> str:
-    """`brief` leaves out whatever may be left out. Only references within the schema are followed."""
+    """`brief` leaves out whatever may be left out. Only references within the schema are followed.
+
+    Keywords that rule values out rather than describe them, such as `not`, are met by trying until a validator agrees.
+    """
     try:
-        spelled = json.dumps(schema)
-        needs_check = any(f'"{keyword}":' in spelled for keyword in _CHECKED_KEYWORDS)
-        maker = _Maker(schema, settings, rng, brief)
+        maker, is_valid = _Maker(schema, settings, rng, brief), validator_of(schema)
         for _ in range(_ATTEMPTS):
             value = maker.make(schema, 0)
-            if not needs_check or _is_valid(value, schema):
+            if is_valid is None or is_valid(value):
                 text = json.dumps(value, ensure_ascii=False, allow_nan=False)
-                text.encode()  # a pattern may have asked for a lone surrogate
+                text.encode()  # raises for a lone surrogate, which a schema given as a string may hold
                 return text
     except UnsatisfiableError:
         raise
     except (TypeError, ValueError, AttributeError, LookupError, ArithmeticError, RecursionError) as error:
         raise UnsatisfiableError(f"the schema is malformed ({error})") from None
     raise UnsatisfiableError("no value was found that meets all of the schema's conditions")
-
-
-def _is_valid(value: Any, schema: Schema) -> bool:
-    import jsonschema
-    from referencing import Registry
-
-    kind = jsonschema.validators.validator_for(schema, default=jsonschema.Draft202012Validator)
-    try:
-        return bool(kind(schema, registry=Registry()).is_valid(value))  # an empty registry fetches nothing
-    except Exception as error:  # what a malformed schema raises there is not specified
-        raise UnsatisfiableError(f"the schema is malformed ({error})") from None
 
 
 class _Maker:
@@ -95,7 +85,7 @@ class _Maker:
             case "null":
                 return None
         text = make_string(schema, self._rng, brief=not self._free_depth)
-        self._spend(len(text) // 20)
+        self._spend(len(text) // 20 + (_PATTERN_COST if "pattern" in schema else 0))
         return text
 
     def _any_of(self, branches: list[Schema], depth: int) -> Any:
@@ -133,14 +123,14 @@ class _Maker:
             self._spend(20)
             names[optional.pop() if optional else self._new_name(schema, len(names))] = None
         for name in list(names):
-            names |= dict.fromkeys(schema.get("dependentRequired", {}).get(name, ()))
-        other = next(iter((schema.get("patternProperties") or {}).values()), schema.get("additionalProperties"))
+            needed = (schema.get("dependentRequired") or schema.get("dependencies") or {}).get(name)
+            names |= dict.fromkeys(needed if isinstance(needed, list) else ())
         ordered = [name for name in properties if name in names] + [name for name in names if name not in properties]
-        return {name: self.make(properties.get(name, other), depth + 1) for name in ordered}
+        return {name: self.make(_member_schema(schema, name), depth + 1) for name in ordered}
 
     def _new_name(self, schema: Schema, index: int) -> str:
         if patterns := schema.get("patternProperties"):
-            return matching_text(next(iter(patterns)), self._rng)
+            return str(self.make({"allOf": [{"pattern": next(iter(patterns))}, schema.get("propertyNames")]}, 1))
         if "propertyNames" in schema:
             return str(self.make({"allOf": [{"type": "string"}, schema["propertyNames"]]}, 1))
         return f"{self._rng.choice(WORDS)}_{index + 1}"
@@ -198,6 +188,15 @@ class _Maker:
         self._budget -= amount
         if self._budget < 0:
             raise UnsatisfiableError("the schema needs too large a value")
+
+
+def _member_schema(schema: Schema, name: str) -> Any:
+    if name in (properties := schema.get("properties") or {}):
+        return properties[name]
+    for pattern, member in (schema.get("patternProperties") or {}).items():
+        if (matches := validator_of({"pattern": pattern})) and matches(name):
+            return member
+    return schema.get("additionalProperties")
 
 
 def _usable(branches: list[Any]) -> list[Any]:

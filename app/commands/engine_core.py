@@ -1,0 +1,67 @@
+"""`inference-sim engine-core`."""
+
+import logging
+import signal
+import sys
+from contextlib import ExitStack, closing
+
+import zmq
+
+from app.commands.common import configure, read_command_line, take_model_argument, tune_runtime
+from app.engine_core.core import EngineCore
+from app.engine_core.link import FrontendGoneError
+from app.engine_core.session import Session
+from app.errors import UsageError
+from app.settings.dialects import engine_spec
+from app.summary import log_engines
+from kvcache.publisher import EndpointError
+from tokenization.base import TokenizerLoadError
+from tokenization.loader import load_model_config
+
+logger = logging.getLogger(__name__)
+
+USAGE = """
+Play vLLM's engine core, behind vLLM's own frontend.
+
+usage: inference-sim engine-core MODEL --handshake-address tcp://HOST:PORT [flags]
+
+Start the frontend with --data-parallel-size-local 0 --data-parallel-address HOST --data-parallel-rpc-port PORT,
+and with --data-parallel-size equal to --engine-count.
+"""
+SECTIONS = ("engine_core", "model", "scheduler", "cache", "events", "latency", "logging")
+
+
+def run(arguments: list[str]) -> None:
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    line = read_command_line(arguments, USAGE, SECTIONS)
+    settings = configure(line, take_model_argument(line, named=True), SECTIONS)
+    options, model = settings.engine_core, settings.model.model
+    if not (model and options.handshake_address):
+        raise UsageError("engine-core takes a model and --handshake-address; see 'inference-sim engine-core --help'")
+    try:
+        files = load_model_config(model, settings.tokenizer)
+        spec, vocab_size = engine_spec(settings, files.max_model_len()), options.vocab_size or files.vocab_size()
+    except TokenizerLoadError as error:
+        raise UsageError(str(error)) from None
+    if not vocab_size:
+        raise UsageError(f"the config of {model} cannot be had, or has no vocab_size; give --vocab-size")
+    with ExitStack() as resources:
+        try:
+            cores = [
+                resources.enter_context(closing(EngineCore(settings, spec, vocab_size, index)))
+                for index in range(options.engine_count)
+            ]
+        except EndpointError as error:
+            raise UsageError(str(error)) from None
+        log_engines(settings, spec, cores[0].engine, [core.events_config for core in cores])
+        tune_runtime()
+        while True:
+            context = zmq.Context()
+            try:
+                Session(context, options.handshake_address, cores).run()
+            except FrontendGoneError:
+                logger.warning("The frontend has gone")
+                for core in cores:
+                    core.forget_frontend()
+            finally:
+                context.destroy(linger=0)

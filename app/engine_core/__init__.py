@@ -1,0 +1,1 @@
+"""Plays vLLM 0.35's engine core, behind vLLM's own frontend."""

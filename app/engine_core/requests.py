@@ -1,0 +1,139 @@
+"""A frontend's request inside the engine, and its outputs."""
+
+from __future__ import annotations
+
+from array import array
+from dataclasses import dataclass
+from random import Random
+from typing import Any
+
+import xxhash
+
+from app.engine_core.messages import FINISH_CODES, AddRequest, EventType, Output, SamplingParams
+from app.engine_core.sampling import RandomIds, encode_logprobs
+from app.generation.transfer import has_remote_prefill, kv_transfer_params
+from engine.duration import SECOND
+from engine.sequence import FinishReason, Sequence
+from kvcache.hashing import BlockHasher
+from kvcache.scope import BASE_SCOPE, CacheScope, LoraAdapter, MediaItem
+from kvcache.tokens import TokenBlocks
+
+
+@dataclass(frozen=True, slots=True)
+class CoreConfig:
+    """What the requests of one engine have in common."""
+
+    index: int
+    engine_id: str
+    seed: int | None
+    vocab_size: int
+    chunk_size: int
+    hasher: BlockHasher
+
+
+class CoreRequest(Sequence):
+    __slots__ = ("_config", "_num_sent", "_params", "_sampler", "_transfer", "client_index", "events")
+
+    def __init__(
+        self, add: AddRequest, params: SamplingParams, prompt: array[int], room: int, config: CoreConfig, now: int
+    ) -> None:
+        """`room` is the most tokens that can follow. A frontend asks for that many when its client sets no limit."""
+        max_tokens = min(room, params.max_tokens or room)
+        rng = _rng_for(add, params, prompt, config)
+        self._sampler = RandomIds(params, max_tokens, max_tokens < room, config.vocab_size, rng)
+        skips_cache = params.skip_reading_prefix_cache
+        reads_cache = params.prompt_logprobs is None if skips_cache is None else not skips_cache
+        tokens = TokenBlocks(prompt, config.hasher, _scope_of(add))
+        super().__init__(add.request_id, tokens, self._sampler, max_tokens, now, int(add.priority), reads_cache)
+        self._transfer = dict((params.extra_args or {}).get("kv_transfer_params") or {})
+        self.remote_prefill = has_remote_prefill(self._transfer)
+        self._params = params
+        self._config = config
+        self._num_sent = self.num_prompt_tokens
+        self.client_index = add.client_index
+        self.events: list[dict[str, Any]] = []  # they go out with the next output
+        self.add_event(EventType.QUEUED, now)
+
+    def add_event(self, kind: EventType, time: int) -> None:
+        self.events.append({"type": kind, "timestamp": time / SECOND})
+
+    def take_outputs(self) -> list[tuple[Any, ...]]:
+        """An output for each whole chunk of new tokens, and for the end."""
+        token_ids, size, first = self.tokens.token_ids, self._config.chunk_size, self._num_sent
+        finished = self.finish_reason is not None
+        starts = range(first, max(self.num_tokens, first + 1) if finished else self.num_tokens - size + 1, size)
+        if not starts:
+            return []
+        self._num_sent = stop = min(self.num_tokens, starts[-1] + size)
+        outputs: list[tuple[Any, ...]] = [(self.request_id, token_ids[at : at + size].tolist()) for at in starts]
+        if finished:
+            outputs[-1] = self.request_id, token_ids[starts[-1] : stop].tolist()
+        if (count := self._params.logprobs) is not None:
+            outputs = [
+                (request_id, ids, encode_logprobs(ids, at, count, self._config.vocab_size) if ids else None)
+                for at, (request_id, ids) in zip(starts, outputs, strict=True)
+            ]
+        if self.events:
+            outputs[0] = Output(*outputs[0])._replace(events=self.events)
+            self.events = []
+        if first == self.num_prompt_tokens < stop:
+            outputs[0] = self._as_first(Output(*outputs[0]))
+        if self.finish_reason:
+            outputs[-1] = self._as_last(Output(*outputs[-1]), self.finish_reason)
+        return outputs
+
+    def _as_first(self, output: Output) -> Output:
+        stats = {
+            "num_prompt_tokens": self.num_prompt_tokens,
+            "num_computed_tokens": self.num_prompt_tokens - self.num_cached_tokens,
+            "num_cached_tokens": self.num_cached_tokens,
+            "num_local_cached_tokens": self.num_cached_tokens - self.num_external_tokens,
+            "num_external_cached_tokens": self.num_external_tokens,
+            "num_cache_creation_tokens": self.num_cache_creation_tokens,
+        }
+        scores = None
+        if (count := self._params.prompt_logprobs) is not None:
+            scored = self.tokens.token_ids[1 : self.num_prompt_tokens]
+            scores = encode_logprobs(scored, 1, count, self._config.vocab_size, as_tensors=True)
+        return output._replace(prefill_stats=stats, new_prompt_logprobs_tensors=scores)
+
+    def _as_last(self, output: Output, reason: FinishReason) -> Output:
+        config = self._config
+        return output._replace(
+            finish_reason=FINISH_CODES[reason],
+            stop_reason=self._sampler.stop_reason if reason is FinishReason.STOP else None,
+            kv_transfer_params=kv_transfer_params(self._transfer, self, config.engine_id, config.index),
+        )
+
+
+def _scope_of(add: AddRequest) -> CacheScope:
+    if not (add.lora_request or add.cache_salt or add.mm_features):
+        return BASE_SCOPE
+    media = [
+        MediaItem(
+            str(item["modality"]),
+            str(item["identifier"]),
+            int(item["mm_position"]["offset"]),
+            int(item["mm_position"]["length"]),
+        )
+        for item in add.mm_features or ()
+    ]
+    adapter = adapter_of(add.lora_request) if add.lora_request else None
+    salt = str(add.cache_salt) if add.cache_salt else None
+    return CacheScope(adapter, salt, tuple(sorted(media, key=lambda item: item.offset)))
+
+
+def adapter_of(lora_request: list[Any]) -> LoraAdapter:
+    name, number, path, *_ = *lora_request, ""
+    return LoraAdapter(str(name), str(path), int(number))
+
+
+def _rng_for(add: AddRequest, params: SamplingParams, prompt: array[int], config: CoreConfig) -> Random:
+    """A seeded request gets the same reply on any engine, as over HTTP."""
+    if params.seed is not None:
+        return Random(xxhash.xxh64_intdigest(prompt.tobytes(), seed=params.seed % 2**64))
+    if config.seed is None:
+        return Random()
+    # A frontend adds a random suffix to its client's id, and may put the index of a choice before it.
+    head, client_id, _ = add.request_id.partition(str(add.external_req_id or add.request_id or " "))
+    return Random(f"{config.seed}/{config.index}/{head}{client_id}")

@@ -1,0 +1,64 @@
+"""Stands in for the sampler: random token ids, and logprobs for them."""
+
+import math
+from array import array
+from collections.abc import Sequence
+from random import Random
+from typing import Any
+
+from app.engine_core.messages import SamplingParams, encode_array
+from app.replies.logprobs import chosen_probability
+from app.replies.prose import free_length, limited_length
+from engine.sequence import FinishReason
+
+
+class RandomIds:
+    """A plan. It ends by itself as a reply of the HTTP server would, unless there is no end-of-sequence token."""
+
+    def __init__(self, params: SamplingParams, max_tokens: int, limited: bool, vocab_size: int, rng: Random) -> None:
+        self._rng = rng
+        self._vocabulary = range(vocab_size)
+        self._eos = params.eos_token_id
+        self._stop_ids = {*(params.stop_token_ids or ()), self._eos} - {None}
+        self._min_tokens = params.min_tokens
+        self._eos_at: int | None = None
+        if self._eos is not None:
+            self._eos_at = max(limited_length(max_tokens, rng) if limited else free_length(rng), params.min_tokens)
+        self._position = 0
+        self.stop_reason: int | None = None
+
+    def take(self, count: int) -> tuple[list[int], FinishReason | None]:
+        start, self._position = self._position, self._position + count
+        token_ids = self._rng.choices(self._vocabulary, k=count)
+        if self._eos is not None and self._eos_at is not None and self._eos_at < self._position:
+            token_ids[self._eos_at - start] = self._eos
+        if self._stop_ids.isdisjoint(token_ids):
+            return token_ids, None
+        for index, token_id in enumerate(token_ids):
+            if token_id in self._stop_ids:
+                if start + index >= self._min_tokens:
+                    self.stop_reason = None if token_id == self._eos else token_id
+                    return token_ids[: index + 1], FinishReason.STOP
+                token_ids[index] = next((other for other in self._vocabulary if other not in self._stop_ids), token_id)
+        return token_ids, None
+
+
+def encode_logprobs(
+    token_ids: Sequence[int], start: int, count: int, vocab_size: int, *, as_tensors: bool = False
+) -> tuple[Any, ...]:
+    """A row for each token: itself, then the `count` likeliest, of which it is the first."""
+    count = vocab_size if count == -1 else min(count, vocab_size)
+    ids, values = array("i"), array("f")
+    for position, token_id in enumerate(token_ids, start):
+        probability = chosen_probability(token_id, position)
+        chosen, rest = math.log(probability), math.log(1 - probability)
+        ids.extend([token_id % vocab_size, *((token_id + rank) % vocab_size for rank in range(count))])
+        values.extend([chosen, *(rest - rank * math.log(2) if rank else chosen for rank in range(count))])
+    integer, real = ("int32", "float32") if as_tensors else ("<i4", "<f4")
+    shape, ranks = (len(token_ids), count + 1), array("i", [1]) * len(token_ids)
+    return (
+        encode_array(integer, shape, ids),
+        encode_array(real, shape, values),
+        encode_array(integer, shape[:1], ranks),
+        None,
+    )

@@ -1,0 +1,1 @@
+"""vLLM's gRPC service. Only `gateway` is imported before a gRPC client appears."""

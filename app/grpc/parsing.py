@@ -1,0 +1,65 @@
+"""From a GenerateRequest message to the request that every API makes."""
+
+import json
+from random import getrandbits
+from typing import Any
+
+from pydantic import ValidationError
+from smg_grpc_proto.generated import vllm_engine_pb2 as pb
+
+from app.errors import RequestError
+from app.generation.params import SamplingParams
+from app.generation.request import GenerationRequest
+from app.simulator import Simulator
+from kvcache.scope import MediaItem
+
+
+def parse_request(simulator: Simulator, message: pb.GenerateRequest, arrival_time: int) -> GenerationRequest:
+    # Only what is set is listed, so a zero means the default, as in vLLM's servicer.
+    fields = {field.name: _plain(value) for field, value in message.sampling_params.ListFields()}
+    if kind := message.sampling_params.WhichOneof("constraint"):
+        fields["structured_outputs"] = {"json" if kind == "json_schema" else kind: fields[kind]}
+    try:
+        params = SamplingParams.model_validate(fields | {"kv_transfer_params": _transfer_params(message)})
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise RequestError(f"{first['loc'][0]}: {first['msg']}") from None
+    if message.HasField("tokenized"):
+        prompt = simulator.prompts.from_token_ids(list(message.tokenized.input_ids), params)
+    else:
+        prompt = simulator.prompts.from_text(message.text, params, add_special_tokens=True)
+    media = [
+        MediaItem("image", name, place.offset, place.length)
+        for inputs in (message.mm_inputs, *message.extra_mm_inputs)
+        for name, place in zip(inputs.mm_hashes, inputs.mm_placeholders, strict=False)
+    ]
+    prompt.media = tuple(sorted(media, key=lambda item: item.offset))
+    return GenerationRequest(
+        message.request_id or f"{getrandbits(64):016x}",
+        "generate",
+        arrival_time,
+        simulator.models.base,
+        [prompt],
+        params,
+        fields.get("max_tokens"),
+        num_logprobs=fields.get("logprobs"),
+        num_prompt_logprobs=params.prompt_logprobs,
+        constraint=params.structured_outputs,
+    )
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, str | int | float):
+        return value
+    if isinstance(value, pb.ChoiceConstraint):
+        return list(value.choices)
+    return {str(key): item for key, item in value.items()} if hasattr(value, "items") else list(value)
+
+
+def _transfer_params(message: pb.GenerateRequest) -> Any:
+    if not message.kv_transfer_params_json:
+        return {"do_remote_prefill": True} if message.kv_transfer_params.remote_host else None
+    try:
+        return json.loads(message.kv_transfer_params_json)
+    except (ValueError, RecursionError) as error:
+        raise RequestError(f"kv_transfer_params_json is not valid JSON: {error}") from None

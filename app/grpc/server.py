@@ -1,0 +1,50 @@
+"""The grpcio server: vLLM's service, standard health, and reflection."""
+
+import asyncio
+
+import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+from smg_grpc_proto.generated import vllm_engine_pb2_grpc
+
+from app.grpc.service import VllmEngineService
+from app.simulator import Simulator
+from engine.duration import SECOND
+
+_SERVICE = "vllm.grpc.engine.VllmEngine"
+
+
+class GrpcServer:
+    def __init__(self, simulator: Simulator, path: str) -> None:
+        self._control = simulator.control
+        self._health = health.aio.HealthServicer()
+        self._becoming_ready: asyncio.Task[None] | None = None
+        largest = min(simulator.settings.server.max_request_body_size_mb << 20, 2**31 - 1)
+        self._server = server = grpc.aio.server(
+            options=[
+                ("grpc.max_receive_message_length", largest),
+                ("grpc.http2.max_ping_strikes", 0),  # any client's keep-alive is welcome
+            ]
+        )
+        vllm_engine_pb2_grpc.add_VllmEngineServicer_to_server(VllmEngineService(simulator), server)
+        health_pb2_grpc.add_HealthServicer_to_server(self._health, server)
+        reflection.enable_server_reflection([_SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
+        server.add_insecure_port(f"unix-abstract:{path[1:]}" if path.startswith("\0") else f"unix:{path}")
+
+    async def start(self) -> None:
+        await self._set_health(serving=self._control.is_ready)
+        self._becoming_ready = asyncio.create_task(self._become_ready())
+        await self._server.start()
+
+    async def stop(self, grace_s: float) -> None:
+        await self._health.enter_graceful_shutdown()
+        await self._server.stop(grace_s)
+
+    async def _become_ready(self) -> None:
+        await asyncio.sleep(self._control.time_until_ready / SECOND)
+        await self._set_health(serving=True)
+
+    async def _set_health(self, *, serving: bool) -> None:
+        status = health_pb2.HealthCheckResponse.SERVING if serving else health_pb2.HealthCheckResponse.NOT_SERVING
+        for service in ("", _SERVICE):
+            await self._health.set(service, status)

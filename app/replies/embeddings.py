@@ -1,0 +1,17 @@
+"""Made-up embeddings."""
+
+from __future__ import annotations
+
+import math
+from array import array
+from random import Random
+
+import xxhash
+
+
+def unit_vector(token_ids: array[int], dimensions: int) -> array[float]:
+    """32-bit floats that follow from the tokens alone."""
+    rng = Random(xxhash.xxh64_intdigest(token_ids.tobytes()))
+    vector = [rng.gauss() for _ in range(dimensions)]
+    norm = math.hypot(*vector)
+    return array("f", [value / norm for value in vector])

@@ -1,0 +1,19 @@
+"""Checks what was made up. Python's `re` cannot be used for this: a caller's pattern could hold the GIL for hours."""
+
+from collections.abc import Callable
+from typing import Any
+
+_BACKTRACK_LIMIT = 10_000
+
+
+def validator_of(schema: Any) -> Callable[[Any], bool] | None:
+    """None for a schema that breaks the standard, as those of tools often do. Nothing is fetched."""
+    import jsonschema_rs
+
+    patterns = jsonschema_rs.FancyRegexOptions(backtrack_limit=_BACKTRACK_LIMIT)
+    try:
+        return jsonschema_rs.validator_for(
+            schema, pattern_options=patterns, validate_formats=False, offline=True
+        ).is_valid
+    except (ValueError, jsonschema_rs.ReferencingError):
+        return None
