@@ -4,7 +4,6 @@ make bench-engine-core
 """
 
 import json
-import os
 import socket
 import subprocess
 import sys
@@ -13,6 +12,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
 
+from benchmarks.cpu_cost import cpu_s
 from tokenization.loader import load_model, load_model_config
 from tokenization.settings import TokenizerSettings
 
@@ -30,11 +30,6 @@ def free_port() -> int:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return int(probe.getsockname()[1])
-
-
-def cpu_seconds(pid: int) -> float:
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 def run_load(vllm_rs: str, folder: Path, port: int, load: tuple[int, int, int, int], seed: int) -> None:
@@ -74,10 +69,10 @@ def main() -> None:
         for index, load in enumerate(LOADS):
             costs = []
             for seed in range(index * ROUNDS + 1, (index + 1) * ROUNDS + 1):  # new prompts, so that the cache misses
-                before = [cpu_seconds(pid) for pid in pids]
+                before = [cpu_s(pid) for pid in pids]
                 run_load(vllm_rs, folder, port, load, seed)
                 costs.append(
-                    [(cpu_seconds(pid) - start) / load[3] * 1000 for pid, start in zip(pids, before, strict=True)]
+                    [(cpu_s(pid) - start) / load[3] * 1000 for pid, start in zip(pids, before, strict=True)]
                 )
             core, frontend = map(median, zip(*costs, strict=True))
             print(f"{', '.join(map(str, load[:3])):24}{core:13.2f}{frontend:10.2f}{core / frontend:8.2f}", flush=True)
