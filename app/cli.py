@@ -9,12 +9,12 @@ from typing import NoReturn
 
 from app.errors import UsageError
 
-_COMMANDS = ("serve", "engine-core", "replay", "events", "dataset")
+_SERVICES = ("serve", "engine-core")  # SIGTERM is how these are meant to end; it interrupts the others
+_COMMANDS = (*_SERVICES, "replay", "events", "dataset")
 
 
 def main() -> NoReturn:
     gc.disable()  # importing makes no garbage worth looking for; each command turns this back on
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         _run(sys.argv[1:])
         sys.stdout.flush()
@@ -33,9 +33,12 @@ def _run(arguments: list[str]) -> None:
         from importlib.metadata import version
 
         print("inference-sim", version("inference-sim"))
-    elif arguments and arguments[0] in _COMMANDS:
-        import_module(f"app.commands.{arguments[0].replace('-', '_')}").run(arguments[1:])
+        return
+    named = bool(arguments) and arguments[0] in _COMMANDS
+    name = arguments[0] if named else "serve"
+    signal.signal(signal.SIGTERM, (lambda *_: sys.exit(0)) if name in _SERVICES else signal.default_int_handler)
+    command = import_module(f"app.commands.{name.replace('-', '_')}")
+    if named:
+        command.run(arguments[1:])
     else:
-        from app.commands import serve
-
-        serve.run(["--help"] if arguments == ["help"] else arguments, named=False)
+        command.run(["--help"] if arguments == ["help"] else arguments, named=False)

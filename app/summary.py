@@ -23,8 +23,8 @@ def log_engines(settings: Settings, spec: EngineSpec, engine: Engine, events: li
     logger.info("Model:     %s, context %d, %s defaults", spec.model, spec.max_model_len, settings.model.defaults)
     logger.info("Cache:     %s", _describe_cache(spec))
     logger.info("Timing:    %s", _describe_timing(settings.latency))
-    for config in events:
-        logger.info("KV events: %s", _describe_events(config))
+    for description in dict.fromkeys(map(_describe_events, events)):
+        logger.info("KV events: %s", description)
     longest = engine.scheduler.max_sequence_length
     if longest < spec.max_model_len:
         limit = "KV cache" if longest > spec.num_blocks * spec.cache.block_size else "token budget"

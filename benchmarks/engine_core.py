@@ -71,9 +71,7 @@ def main() -> None:
             for seed in range(index * ROUNDS + 1, (index + 1) * ROUNDS + 1):  # new prompts, so that the cache misses
                 before = [cpu_s(pid) for pid in pids]
                 run_load(vllm_rs, folder, port, load, seed)
-                costs.append(
-                    [(cpu_s(pid) - start) / load[3] * 1000 for pid, start in zip(pids, before, strict=True)]
-                )
+                costs.append([(cpu_s(pid) - start) / load[3] * 1000 for pid, start in zip(pids, before, strict=True)])
             core, frontend = map(median, zip(*costs, strict=True))
             print(f"{', '.join(map(str, load[:3])):24}{core:13.2f}{frontend:10.2f}{core / frontend:8.2f}", flush=True)
 

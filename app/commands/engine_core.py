@@ -1,8 +1,6 @@
 """`inference-sim engine-core`."""
 
 import logging
-import signal
-import sys
 from contextlib import ExitStack, closing
 
 import zmq
@@ -32,12 +30,13 @@ SECTIONS = ("engine_core", "model", "scheduler", "cache", "events", "latency", "
 
 
 def run(arguments: list[str]) -> None:
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     line = read_command_line(arguments, USAGE, SECTIONS)
     settings = configure(line, take_model_argument(line, named=True), SECTIONS)
     options, model = settings.engine_core, settings.model.model
     if not (model and options.handshake_address):
         raise UsageError("engine-core takes a model and --handshake-address; see 'inference-sim engine-core --help'")
+    if "data_parallel_size" in line.given:
+        logger.warning("--data-parallel-size is the frontend's flag; here the number of engines is --engine-count")
     try:
         files = load_model_config(model, settings.tokenizer)
         spec, vocab_size = engine_spec(settings, files.max_model_len()), options.vocab_size or files.vocab_size()

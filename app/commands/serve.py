@@ -2,8 +2,6 @@
 
 import logging
 import os
-import signal
-import sys
 from contextlib import ExitStack, closing
 
 import uvloop
@@ -35,7 +33,6 @@ vLLM's other flags are accepted, and named at start-up as having no effect.
 
 
 def run(arguments: list[str], *, named: bool = True) -> None:
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # nothing is running yet, so there is nothing to drain
     line = read_command_line(arguments, USAGE, SERVING_SECTIONS)
     settings = configure(line, take_model_argument(line, named=named), SERVING_SECTIONS)
     if not settings.model.model:

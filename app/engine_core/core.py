@@ -12,6 +12,7 @@ from pydantic import ValidationError
 from app.driver import MAX_WORK
 from app.engine_core.messages import (
     FINISH_CODES,
+    MALFORMED,
     AddRequest,
     Envelope,
     EventType,
@@ -84,7 +85,7 @@ class EngineCore:
             return
         try:
             result = getattr(self._utilities, name)(*arguments)
-        except (TypeError, ValueError) as error:
+        except MALFORMED as error:
             self._post(client_index, utility_output=(call_id, f"Call to {name} method failed: {error}", None))
             return
         if name in PAUSING_METHODS:
@@ -145,17 +146,24 @@ class EngineCore:
             return Output.failure(
                 request_id, f"{'.'.join(['sampling_params', *map(str, first['loc'])])}: {first['msg']}"
             )
-        except (TypeError, ValueError, LookupError, AttributeError, OverflowError) as error:
+        except MALFORMED as error:
             return Output.failure(request_id, f"The request is malformed: {error!r}")
 
     def _report(self, result: StepResult) -> None:
-        """A client gets one message for each round of tokens. The statistics come with the last message."""
+        """The statistics ride on the last message of the step."""
         for passes in result.passes:
             self._state.num_passes += len(passes.ends)
             batch = passes.batch
             for kind, requests in ((EventType.SCHEDULED, batch.admitted), (EventType.PREEMPTED, batch.preempted)):
                 for request in cast("list[CoreRequest]", requests):
                     request.add_event(kind, passes.start)
+        *earlier, (client_index, last) = self._messages(result) or [(0, self._envelope())]
+        stats = scheduler_stats(self.engine, result, was_reset=self._state.cache_was_reset)
+        self._state.cache_was_reset = False
+        self.outbox += [*earlier, (client_index, last._replace(scheduler_stats=stats))]
+
+    def _messages(self, result: StepResult) -> list[tuple[int, Envelope]]:
+        """A client gets one message for each round of tokens."""
         by_client: dict[int, list[list[tuple[Any, ...]]]] = {}
         for request in cast("dict[CoreRequest, None]", result.outputs):
             if self._requests.get(request.request_id) is request:
@@ -163,17 +171,13 @@ class EngineCore:
                 if request.finish_reason:
                     del self._requests[request.request_id]
                     self._log_end(request)
-        num_before, time = len(self.outbox), self._state.now() / SECOND
+        messages, time = [], self._state.now() / SECOND
         for client_index, columns in by_client.items():
             for row in zip_longest(*columns):
                 outputs = list(filter(None, row))
                 finished = [out[0] for out in outputs if type(out) is Output and out.finish_reason is not None]
-                self.outbox.append((client_index, Envelope(self.index, outputs, None, time, None, finished or None)))
-        if len(self.outbox) == num_before:
-            self._post(0)
-        client_index, last = self.outbox[-1]
-        stats = scheduler_stats(self.engine, result, was_reset=self._state.cache_was_reset)
-        self.outbox[-1], self._state.cache_was_reset = (client_index, last._replace(scheduler_stats=stats)), False
+                messages.append((client_index, Envelope(self.index, outputs, None, time, None, finished or None)))
+        return messages
 
     def _publish(self, events: list[Any]) -> None:
         if events and self._publisher:
@@ -186,7 +190,10 @@ class EngineCore:
         self._post(client_index, outputs=[output], finished_requests=[output.request_id])
 
     def _post(self, client_index: int, **fields: Any) -> None:
-        self.outbox.append((client_index, Envelope(self.index, timestamp=self._state.now() / SECOND, **fields)))
+        self.outbox.append((client_index, self._envelope(**fields)))
+
+    def _envelope(self, **fields: Any) -> Envelope:
+        return Envelope(self.index, timestamp=self._state.now() / SECOND, **fields)
 
     def _log_end(self, request: CoreRequest) -> None:
         request_log.info(

@@ -16,6 +16,9 @@ _RAW_VIEW = 3  # the msgpack extension that holds a small array's bytes
 _TYPECODES = {"uint32": "I", "<u4": "I", "int32": "i", "<i4": "i", "int64": "q", "<i8": "q"}
 _Count = Annotated[int, Field(ge=0)]
 
+# What reading a message of the wrong shape can raise.
+MALFORMED = (TypeError, ValueError, LookupError, AttributeError, OverflowError, msgpack.UnpackException)
+
 
 class RequestType(Enum):
     ADD = b"\x00"
@@ -68,6 +71,7 @@ class SamplingParams(BaseModel):
     stop_token_ids: list[int] | None = None
     eos_token_id: Annotated[int, Field(ge=0, lt=2**31)] | None = Field(default=None, alias="_eos_token_id")
     logprobs: Annotated[int, Field(ge=-1)] | None = None
+    logprob_token_ids: list[Annotated[int, Field(ge=0, lt=2**31)]] | None = None
     prompt_logprobs: Annotated[int, Field(ge=-1)] | None = None
     skip_reading_prefix_cache: bool | None = None
     extra_args: dict[str, Any] | None = None

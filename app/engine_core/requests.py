@@ -58,20 +58,19 @@ class CoreRequest(Sequence):
         self.events.append({"type": kind, "timestamp": time / SECOND})
 
     def take_outputs(self) -> list[tuple[Any, ...]]:
-        """An output for each whole chunk of new tokens, and for the end."""
+        """An output for each whole chunk of new tokens. At the end there is one for what is left, even if nothing."""
         token_ids, size, first = self.tokens.token_ids, self._config.chunk_size, self._num_sent
-        finished = self.finish_reason is not None
-        starts = range(first, max(self.num_tokens, first + 1) if finished else self.num_tokens - size + 1, size)
-        if not starts:
+        stop = self.num_tokens if self.finish_reason else self.num_tokens - (self.num_tokens - first) % size
+        if stop == first and not self.finish_reason:
             return []
-        self._num_sent = stop = min(self.num_tokens, starts[-1] + size)
-        outputs: list[tuple[Any, ...]] = [(self.request_id, token_ids[at : at + size].tolist()) for at in starts]
-        if finished:
-            outputs[-1] = self.request_id, token_ids[starts[-1] : stop].tolist()
-        if (count := self._params.logprobs) is not None:
+        self._num_sent, unsent = stop, token_ids[first:stop].tolist()
+        outputs: list[tuple[Any, ...]] = [
+            (self.request_id, unsent[at : at + size]) for at in range(0, len(unsent) or 1, size)
+        ]
+        if unsent and (wanted := self._params.logprob_token_ids or self._params.logprobs) is not None:
             outputs = [
-                (request_id, ids, encode_logprobs(ids, at, count, self._config.vocab_size) if ids else None)
-                for at, (request_id, ids) in zip(starts, outputs, strict=True)
+                (request_id, ids, encode_logprobs(ids, first + index * size, wanted, self._config.vocab_size))
+                for index, (request_id, ids) in enumerate(outputs)
             ]
         if self.events:
             outputs[0] = Output(*outputs[0])._replace(events=self.events)
@@ -125,7 +124,9 @@ def _scope_of(add: AddRequest) -> CacheScope:
 
 def adapter_of(lora_request: list[Any]) -> LoraAdapter:
     name, number, path, *_ = *lora_request, ""
-    return LoraAdapter(str(name), str(path), int(number))
+    if not (isinstance(number, int) and 0 < number < 2**63):
+        raise ValueError(f"an adapter's id must be a positive integer, not {number!r}")
+    return LoraAdapter(str(name), str(path), number)
 
 
 def _rng_for(add: AddRequest, params: SamplingParams, prompt: array[int], config: CoreConfig) -> Random:

@@ -44,21 +44,24 @@ class RandomIds:
 
 
 def encode_logprobs(
-    token_ids: Sequence[int], start: int, count: int, vocab_size: int, *, as_tensors: bool = False
+    token_ids: Sequence[int], start: int, wanted: int | list[int], vocab_size: int, *, as_tensors: bool = False
 ) -> tuple[Any, ...]:
-    """A row for each token: itself, then the `count` likeliest, of which it is the first."""
-    count = vocab_size if count == -1 else min(count, vocab_size)
+    """A row for each token: itself, then either the `wanted` ids or that many of the likeliest, itself the first."""
+    if isinstance(wanted, int):
+        wanted = vocab_size if wanted == -1 else min(wanted, vocab_size)
+    width = 1 + (wanted if isinstance(wanted, int) else len(wanted))
     ids, values = array("i"), array("f")
     for position, token_id in enumerate(token_ids, start):
         probability = chosen_probability(token_id, position)
         chosen, rest = math.log(probability), math.log(1 - probability)
-        ids.extend([token_id % vocab_size, *((token_id + rank) % vocab_size for rank in range(count))])
-        values.extend([chosen, *(rest - rank * math.log(2) if rank else chosen for rank in range(count))])
+        ranks = range(wanted) if isinstance(wanted, int) else [(other - token_id) % vocab_size for other in wanted]
+        ids.extend([(token_id + rank) % vocab_size for rank in (0, *ranks)])
+        values.extend([rest - rank * math.log(2) if rank else chosen for rank in (0, *ranks)])
     integer, real = ("int32", "float32") if as_tensors else ("<i4", "<f4")
-    shape, ranks = (len(token_ids), count + 1), array("i", [1]) * len(token_ids)
+    shape = len(token_ids), width
     return (
         encode_array(integer, shape, ids),
         encode_array(real, shape, values),
-        encode_array(integer, shape[:1], ranks),
+        encode_array(integer, shape[:1], array("i", [1]) * len(token_ids)),
         None,
     )

@@ -9,7 +9,7 @@ import zmq
 
 from app.engine_core.core import EngineCore
 from app.engine_core.link import COORDINATOR, FrontendGoneError, Link, Socket
-from app.engine_core.messages import AddRequest, Envelope, RequestType
+from app.engine_core.messages import MALFORMED, AddRequest, Envelope, RequestType
 from app.engine_core.reports import scheduler_stats
 from app.errors import UsageError
 from engine.duration import MILLISECOND
@@ -19,7 +19,6 @@ logger = logging.getLogger(__name__)
 
 _REMINDER_MS = 30_000
 _MESSAGES_PER_TURN = 1000
-_MALFORMED = (TypeError, ValueError, LookupError, AttributeError, msgpack.UnpackException)
 
 
 class Session:
@@ -51,18 +50,19 @@ class Session:
             timeout_ms = max(0, -(-min(pauses) // MILLISECOND)) if pauses else None
 
     def _shake_hands(self) -> None:
-        waiting = dict(self._links)
+        waiting, size_hint = dict(self._links), f"it needs --data-parallel-size {len(self._links)}"
         while waiting:
             names = ", ".join(str(core.index) for core in waiting)
-            logger.info("Waiting for the frontend at %s (engine %s)", self._address, names)
+            logger.info("Waiting for the frontend at %s (engine %s); %s", self._address, names, size_hint)
             while waiting and (readable := _readable(list(waiting.values()))):
                 for core, link in list(waiting.items()):
                     if link.handshake in readable:
                         try:
                             waiting.pop(core).complete_handshake(core.ready_response)
-                        except (*_MALFORMED, zmq.ZMQError) as error:
+                        except (*MALFORMED, zmq.ZMQError) as error:
                             raise UsageError(f"{self._address} did not answer as vLLM does: {error!r}") from None
                     elif link.monitors[0] in readable:
+                        logger.warning("The frontend hung up during the handshake; %s", size_hint)
                         raise FrontendGoneError
         logger.info("Serving the frontend at %s", self._address)
 
@@ -76,7 +76,7 @@ class Session:
                 continue
             try:
                 self._dispatch(core, RequestType(kind), msgpack.unpackb(frames[0], strict_map_key=False), frames)
-            except _MALFORMED as error:
+            except MALFORMED as error:
                 logger.warning("Skipping a message that cannot be decoded: %r", error)
 
     def _dispatch(self, core: EngineCore, kind: RequestType, payload: Any, frames: list[bytes]) -> None:

@@ -1,17 +1,19 @@
 """The grpcio server: vLLM's service, standard health, and reflection."""
 
 import asyncio
+from typing import Any
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 from smg_grpc_proto.generated import vllm_engine_pb2_grpc
 
-from app.grpc.service import VllmEngineService
+from app.grpc.service import Context, VllmEngineService
 from app.simulator import Simulator
 from engine.duration import SECOND
 
 _SERVICE = "vllm.grpc.engine.VllmEngine"
+_GOODBYE_S = 0.5
 
 
 class GrpcServer:
@@ -26,7 +28,10 @@ class GrpcServer:
                 ("grpc.http2.max_ping_strikes", 0),  # any client's keep-alive is welcome
             ]
         )
-        vllm_engine_pb2_grpc.add_VllmEngineServicer_to_server(VllmEngineService(simulator), server)
+        self._service = VllmEngineService(simulator)
+        for servicer in (self._service, self._health):
+            _refuse_stubs(servicer)
+        vllm_engine_pb2_grpc.add_VllmEngineServicer_to_server(self._service, server)
         health_pb2_grpc.add_HealthServicer_to_server(self._health, server)
         reflection.enable_server_reflection([_SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
         server.add_insecure_port(f"unix-abstract:{path[1:]}" if path.startswith("\0") else f"unix:{path}")
@@ -37,8 +42,12 @@ class GrpcServer:
         await self._server.start()
 
     async def stop(self, grace_s: float) -> None:
+        """grpcio would also wait for a health watch, or for a silent client to acknowledge its goodbye."""
         await self._health.enter_graceful_shutdown()
-        await self._server.stop(grace_s)
+        stopping = asyncio.create_task(self._server.stop(grace_s))
+        if self._service.calls:
+            await asyncio.wait(self._service.calls, timeout=grace_s)
+        await asyncio.wait([stopping], timeout=_GOODBYE_S)
 
     async def _become_ready(self) -> None:
         await asyncio.sleep(self._control.time_until_ready / SECOND)
@@ -48,3 +57,15 @@ class GrpcServer:
         status = health_pb2.HealthCheckResponse.SERVING if serving else health_pb2.HealthCheckResponse.NOT_SERVING
         for service in ("", _SERVICE):
             await self._health.set(service, status)
+
+
+def _refuse_stubs(servicer: object) -> None:
+    """The generated stub of a method that a servicer leaves out raises, and grpcio logs a traceback for that."""
+
+    async def refuse(request: Any, context: Context) -> None:
+        await context.abort(grpc.StatusCode.UNIMPLEMENTED, "This method is not simulated.")
+
+    implementation, generated, *_ = type(servicer).__mro__
+    for name in vars(generated).keys() - vars(implementation).keys():
+        if name[0].isupper():
+            setattr(servicer, name, refuse)

@@ -1,4 +1,4 @@
-"""`vllm.grpc.engine.VllmEngine`. The methods that are not here answer UNIMPLEMENTED."""
+"""`vllm.grpc.engine.VllmEngine`."""
 
 import asyncio
 import time
@@ -35,8 +35,12 @@ class VllmEngineService(vllm_engine_pb2_grpc.VllmEngineServicer):
         self._simulator = simulator
         self._running: dict[int, tuple[Simulator, Generation]] = {}  # by the identity of the generation
         self._last_arrival = 0.0
+        self.calls: set[asyncio.Task[Any]] = set()  # of Generate, the one method that is worth draining
 
     async def Generate(self, request: pb.GenerateRequest, context: Context) -> None:
+        if call := asyncio.current_task():
+            self.calls.add(call)
+            call.add_done_callback(self.calls.discard)
         simulator, news = self._simulator, _News()
         if request.HasField("data_parallel_rank"):
             simulator = simulator.ranks.get(request.data_parallel_rank, simulator)

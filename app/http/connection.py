@@ -85,9 +85,8 @@ class Connection(HttpToolsProtocol):
         except httptools.HttpParserError:
             # To the parser, the end of HTTP/2's preface is an error. So telling the two apart costs HTTP/1 nothing.
             if self._on_http2 and self.cycle is None and self.parser.get_method() == b"PRI":
-                parsed_before = next(_PREFACE[:at] for at in range(len(_PREFACE) + 1) if data.startswith(_PREFACE[at:]))
                 self.connections.discard(self)
-                self._on_http2(self.transport, parsed_before + data)
+                self._on_http2(self.transport, _with_whole_preface(data))
             else:
                 self.send_400_response("Invalid HTTP request received.")
         except httptools.HttpParserUpgrade as upgrade:
@@ -125,3 +124,8 @@ class Connection(HttpToolsProtocol):
         head = b"HTTP/1.1 400 Bad Request\r\ncontent-type: application/json\r\nconnection: close\r\n"
         self.transport.write(b"%bcontent-length: %d\r\n\r\n%b" % (head, len(body), body))
         self.transport.close()
+
+
+def _with_whole_preface(data: bytes) -> bytes:
+    """Put back the part of HTTP/2's preface that came in earlier reads."""
+    return next(_PREFACE[:at] for at in range(len(_PREFACE) + 1) if data.startswith(_PREFACE[at:])) + data

@@ -242,6 +242,14 @@ class EngineCoreSettings(BaseModel, frozen=True, title="Engine core"):
     )
     output_token_chunk_size: int = Field(default=1, ge=1, description="Tokens in each output to the frontend.")
 
+    @field_validator("handshake_address")
+    @classmethod
+    def _check_port(cls, address: str | None) -> str | None:
+        port = address.rpartition(":")[2] if address and address.startswith("tcp://") else ""
+        if port.isdecimal() and not 0 < int(port) < 65536:  # ZMQ would dial it modulo 65,536
+            raise ValueError("a port is between 1 and 65535")
+        return address
+
 
 @dataclass(frozen=True)
 class Settings:

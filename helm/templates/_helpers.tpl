@@ -39,7 +39,7 @@ helm.sh/chart: {{ .Chart.Name }}-{{ .Chart.Version | replace "+" "_" }}
 {{- range $role, $overrides := .Values.pools | default (dict "" dict) }}
   {{- $pool := mergeOverwrite (omit $.Values "pools" | deepCopy) (deepCopy $overrides) }}
   {{- range $pool.extraArgs }}
-    {{- if regexMatch "^--(config|port|data.parallel.(size|rank)|self.signed.certs|ssl.cert(file|.reqs))(=|$)" . }}
+    {{- if regexMatch "^--(config|port|grpc.port|data.parallel.(size|rank)|self.signed.certs|ssl.cert(file|.reqs))(=|$)" . }}
       {{- fail (printf "extraArgs: move %s to config, from which the ports and probes are derived" .) }}
     {{- end }}
   {{- end }}
@@ -62,6 +62,7 @@ helm.sh/chart: {{ .Chart.Name }}-{{ .Chart.Version | replace "+" "_" }}
     "configFile" (toYaml $config)
     "port" ($config.port | default 8000)
     "portNames" (include "sim.portNames" ($oneRank | ternary 1 (get $config "data-parallel-size" | default 1)) | splitList " ")
+    "grpcPort" (get $config "grpc-port" | default 0 | int)
     "tls" $tls
     "needsClientCertificate" (and $tls (get $config "ssl-cert-reqs" | int | eq 2))
   )) }}

@@ -38,6 +38,9 @@ spec:
           ports:
             {{- range $rank, $name := .portNames }}
             - {name: {{ $name }}, containerPort: {{ add $pool.port $rank }}}
+            {{- if $pool.grpcPort }}
+            - {name: grpc-{{ $rank }}, containerPort: {{ add $pool.grpcPort $rank }}}
+            {{- end }}
             {{- end }}
           {{- range $probe, $path := dict "startup" "/health" "liveness" "/health" "readiness" "/health/ready" }}
           {{ $probe }}Probe:

@@ -1,5 +1,5 @@
 {{- /* Clients talk to the decode pool. The router reaches the others by pod address. */}}
-{{- range include "sim.pools" . | fromJsonArray }}
+{{- range $pool := include "sim.pools" . | fromJsonArray }}
 {{- if has .role (list "" "decode") }}
 apiVersion: v1
 kind: Service
@@ -12,6 +12,9 @@ spec:
   ports:
     {{- range $rank, $name := .portNames }}
     - {name: {{ $name }}, port: {{ add $.Values.service.port $rank }}, targetPort: {{ $name }}}
+    {{- if $pool.grpcPort }}
+    - {name: grpc-{{ $rank }}, port: {{ add $pool.grpcPort $rank }}, targetPort: grpc-{{ $rank }}, appProtocol: grpc}
+    {{- end }}
     {{- end }}
 {{- end }}
 {{- end }}

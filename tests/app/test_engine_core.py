@@ -1,4 +1,5 @@
 import signal
+from array import array
 
 import pytest
 
@@ -48,6 +49,11 @@ def test_a_reply_ends_with_its_stop_token_but_not_before_min_tokens(connect):
         *body, last = token_ids(outputs)
         assert (len(body) >= 9, set(body) <= {0, 1}, outputs[-1].finish_reason) == (True, True, STOP)
         assert (last, outputs[-1].stop_reason) in [(EOS, None), (3, 3)]
+
+
+def test_logprobs_of_chosen_ids_follow_the_sampled_token(connect):
+    [output] = connect().generate("a", max_tokens=1, logprob_token_ids=[7, 900])
+    assert array("i", output.new_logprobs[0][2].data).tolist() == [*output.new_token_ids, 7, 900]
 
 
 def test_requests_share_messages_and_each_client_gets_its_own(connect):
@@ -158,6 +164,8 @@ def test_the_other_utilities_and_the_wave(connect):
     assert [frontend.call(method, 4) for method in ("pin_lora", "remove_lora", "remove_lora")] == [True, True, False]
     assert [frontend.call(method) for method in ("execute_dummy_batch", "absent", "__init__")] == [None] * 3
     assert "Invalid pause mode" in frontend.call("pause_scheduler", "absent")
+    for number in (float("inf"), 1e300, -1):
+        assert "positive integer" in frontend.call("add_lora", ["x", number, "/x"])
     frontend.call("profile", True)
     frontend.generate("a", max_tokens=5)
     frontend.call("profile", False)
@@ -186,6 +194,7 @@ def test_a_frontend_may_come_late_and_come_again(resources):
         ("m", "--handshake-address"),
         ("m --handshake-address x", "--vocab-size"),
         (f"{FLAGS} --handshake-address x", "cannot dial"),
+        (f"{FLAGS} --handshake-address tcp://127.0.0.1:99999", "65535"),
     ],
 )
 def test_a_failure_to_start_names_its_cause(flags, cause):

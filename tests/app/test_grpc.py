@@ -92,6 +92,8 @@ def test_the_other_methods(start, dial):
     stub.Abort(pb.AbortRequest(request_ids=["r"]))
     assert [reply.complete.finish_reason for reply in running] == ["abort"]
     assert stub.FlushCache(common_pb2.FlushCacheRequest()).success
+    assert code_of(lambda: stub.GetLoads(pb.GetLoadsRequest())) == grpc.StatusCode.UNIMPLEMENTED
+    assert code_of(lambda: stub.GetTokenizer(common_pb2.GetTokenizerRequest())) == grpc.StatusCode.UNIMPLEMENTED
 
 
 @pytest.mark.parametrize(("duration", "status"), [("1h", "NOT_SERVING"), ("100ms", "SERVING")])
@@ -152,3 +154,14 @@ def test_sigterm_drains_or_aborts_a_call(timeout, params, reason, start, dial):
     server.process.terminate()
     assert list(running)[-1].complete.finish_reason == reason
     assert server.process.wait(20) == 0
+
+
+def test_idle_clients_do_not_delay_the_exit(start, dial):
+    server = start(f"{FLAGS} --shutdown-timeout 600")
+    watch = dial(server.port).health.Watch(health_pb2.HealthCheckRequest())
+    next(watch)
+    with socket.create_connection(("127.0.0.1", server.port), timeout=20) as silent:
+        silent.sendall(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\4\0\0\0\0\0")
+        assert silent.recv(1)
+        server.process.terminate()
+        assert server.process.wait(15) == 0

@@ -289,3 +289,10 @@ def test_the_dashboard_queries_what_the_server_reports(server):
     assert re.search(r"```promql\n(.+)", (ROOT / "README.md").read_text())[1] in queries
     queried = set(re.findall(r"vllm:\w+", " ".join(queries)))
     assert queried <= set(re.findall(r"(?m)^vllm:\w+", server.get("/metrics").text))
+
+
+def test_a_grpc_port_is_exposed_for_each_rank():
+    manifests = render(config={"grpcPort": 9000, "dataParallelSize": 2})
+    in_pod = {port["name"]: port["containerPort"] for port in container_of(manifests)["ports"]}
+    in_service = {port["port"]: in_pod[port["targetPort"]] for port in manifests["Service", NAME]["spec"]["ports"]}
+    assert {9000: 9000, 9001: 9001}.items() <= in_service.items()

@@ -52,6 +52,8 @@ def test_chat_streamed_and_with_logprobs(frontend):
     assert [len(token.top_logprobs) for token in choice.logprobs.content] == [3] * whole.usage.completion_tokens
     scored = frontend.complete([5, 6, 7], model="m", max_tokens=1, prompt_logprobs=2).json["choices"][0]
     assert [len(entry or ()) for entry in scored["prompt_logprobs"]] == [0, 2, 2]
+    chosen = frontend.chat("x", model="m", max_tokens=2, min_tokens=2, logprobs=True, logprob_token_ids=[50, 60])
+    assert len(chosen.json["choices"][0]["logprobs"]["content"]) == 2
 
 
 def test_a_hit_shows_in_the_frontends_metrics_until_a_reset(frontend):
