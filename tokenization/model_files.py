@@ -117,7 +117,7 @@ def _is_file(path: Path) -> bool:
 
 def _fetch(repo: str, names: tuple[str, ...], revision: str | None, token: str | None, patient: bool) -> ModelFiles:
     import huggingface_hub as hub
-    from huggingface_hub.errors import RemoteEntryNotFoundError
+    from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
     from huggingface_hub.utils import disable_progress_bars  # type: ignore[attr-defined]
 
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
@@ -130,8 +130,12 @@ def _fetch(repo: str, names: tuple[str, ...], revision: str | None, token: str |
     def download(name: str) -> Path | None:
         try:
             return Path(hub.hf_hub_download(repo, name, revision=revision, token=token))
-        except RemoteEntryNotFoundError:
-            return None
+        except (HfHubHTTPError, LocalEntryNotFoundError) as error:
+            # A mirror's 404 lacks the hub's own error header, and the client takes it for a broken connection.
+            answer = error if isinstance(error, HfHubHTTPError) else error.__cause__
+            if isinstance(answer, HfHubHTTPError) and answer.response.status_code == 404:
+                return None
+            raise
 
     if unknown:
         try:

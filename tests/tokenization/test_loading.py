@@ -1,7 +1,9 @@
 import json
 import shutil
 import socket
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from threading import Thread
 
 import pytest
 from huggingface_hub import try_to_load_from_cache
@@ -34,6 +36,24 @@ def test_a_hub_that_never_answers_gives_the_built_in_tokenizer_and_one_warning(s
     assert server.log.count("WARNING") == 1
     assert "built-in tokenizer" in server.log
     assert server.chat("hi").status == 200
+
+
+def test_a_mirror_may_answer_a_plain_404_for_a_file_that_the_model_lacks(model_folder, start, resources, tmp_path):
+    class Mirror(SimpleHTTPRequestHandler):
+        def translate_path(self, path):
+            return str(model_folder / Path(path).name)
+
+        def end_headers(self):
+            self.send_header("ETag", Path(self.path).name)
+            self.send_header("X-Repo-Commit", "0" * 40)
+            super().end_headers()
+
+    mirror = resources.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), Mirror))
+    Thread(target=mirror.serve_forever, daemon=True).start()
+    resources.callback(mirror.shutdown)
+    env = {"HF_ENDPOINT": f"http://127.0.0.1:{mirror.server_port}", "HF_HOME": str(tmp_path / "cache")}
+    server = start("serve m --tokenizer org/model", env=env)
+    assert server.post("/tokenize", {"prompt": "hi"}).json["tokens"] == [6004]
 
 
 @pytest.mark.parametrize("content", [None, "{", "{}"])
