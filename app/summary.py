@@ -66,7 +66,9 @@ def _describe_cache(spec: EngineSpec) -> str:
 def _describe_timing(latency: LatencySettings) -> str:
     values = latency.model_dump()
     terms = [f"{name.replace('_', '-')} {values[name]}" for name in latency.in_force()]
-    return f"{latency.calculator}: {', '.join(terms)}" if terms else "no delays"
+    if not terms:
+        return "polynomial" if latency.calculator == "polynomial" else "no delays"
+    return f"{latency.calculator}: {', '.join(terms)}"
 
 
 def _describe_events(config: KVEventsConfig | None) -> str:

@@ -221,6 +221,8 @@ class Engine:
             else:
                 gap = seq.due_time - seq.last_token_time
                 gaps[gap] = gaps.get(gap, 0) + 1
+                if seq.second_token_time is None:
+                    seq.second_token_time = seq.due_time
             seq.last_token_time = seq.due_time
             seq.num_tokens += 1
             outputs[seq] = None
@@ -254,6 +256,8 @@ class Engine:
         _tally(result.token_gaps, [(gap, n * len(seqs)) for gap, n in Counter(map(sub, ends[1:], ends)).items()])
         self._clock = ends[-1]
         for seq in seqs:
+            if seq.second_token_time is None:
+                seq.second_token_time = ends[0]
             seq.num_tokens += count
             seq.last_token_time = seq.due_time = self._clock
             result.outputs[seq] = None

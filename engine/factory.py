@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from random import Random
 
 from engine.core import Engine
-from engine.latency import create_latency_model
+from engine.latency import LatencyModel, LinearLatency, PolynomialLatency, RequestLatency
 from engine.scheduler import Scheduler
 from engine.settings import LatencySettings, SchedulerSettings
 from kvcache.hashing import BlockHasher, create_hasher
@@ -28,8 +28,16 @@ class EngineSpec:
             enable_caching=self.cache.enable_prefix_caching,
             emit_events=emit_events,
         )
-        latency = create_latency_model(self.latency, self.scheduler.max_num_seqs, rng)
-        return Engine(Scheduler(self.scheduler, cache, self.max_model_len), latency)
+        return Engine(
+            Scheduler(self.scheduler, cache, self.max_model_len), self.create_latency_model(self.latency, rng)
+        )
+
+    def create_latency_model(self, settings: LatencySettings, rng: Random) -> LatencyModel:
+        if settings.calculator == "linear":
+            return LinearLatency(settings, rng)
+        if settings.calculator == "polynomial":
+            return PolynomialLatency(settings, self.num_blocks * self.cache.block_size, rng)
+        return RequestLatency(settings, self.scheduler.max_num_seqs, rng)
 
     def create_hasher(self) -> BlockHasher:
         return create_hasher(self.cache, self.model)

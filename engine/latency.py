@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from itertools import count, repeat
 from random import Random
 
+from engine.duration import MILLISECOND
 from engine.results import Batch
 from engine.settings import LatencySettings
 
@@ -60,6 +61,44 @@ class LinearLatency(LatencyModel):
         return self._overhead + self._per_token * num_tokens + self._per_context_token * num_context_tokens
 
 
+class PolynomialLatency(LatencyModel):
+    """The curves of NVIDIA Dynamo's mocker, in milliseconds. They stand for no particular model or GPU."""
+
+    times_passes = True
+
+    def __init__(self, settings: LatencySettings, num_cache_tokens: int, rng: Random) -> None:
+        super().__init__(settings, rng)
+        self._num_cache_tokens = num_cache_tokens
+        self._prefill_scale = MILLISECOND / settings.speedup_ratio
+        self._decode_scale = self._prefill_scale / settings.decode_speedup_ratio
+
+    def pass_time(self, batch: Batch) -> int:
+        num_prefills = starts = ends = num_context_tokens = 0
+        for seq, num_tokens in batch.scheduled.items():
+            # After a preemption, recomputing nothing but output counts as decoding.
+            if (start := seq.num_computed_tokens - num_tokens) < seq.num_prompt_tokens:
+                num_prefills += 1
+                starts += start
+                ends += seq.num_computed_tokens
+            else:
+                num_context_tokens += seq.num_tokens
+        # The curve is for a batch of equal prompts, so it is given the mean one.
+        num_tokens = num_prefills and num_prefills * (ends // num_prefills - starts // num_prefills)
+        return self._prefill_time(num_tokens) + (num_context_tokens and self._decode_time(num_context_tokens))
+
+    def decode_pass_times(self, num_seqs: int, num_context_tokens: int) -> Iterator[int]:
+        return map(self._decode_time, count(num_context_tokens, num_seqs))
+
+    def _prefill_time(self, num_tokens: int) -> int:
+        return num_tokens and round(
+            ((4.209989e-7 * num_tokens + 1.518344e-2) * num_tokens + 16.50142) * self._prefill_scale
+        )
+
+    def _decode_time(self, num_context_tokens: int) -> int:
+        usage = num_context_tokens / self._num_cache_tokens if num_context_tokens < self._num_cache_tokens else 1.0
+        return round(((-25.74 * usage + 54.01) * usage + 5.74) * self._decode_scale)
+
+
 class RequestLatency(LatencyModel):
     """llm-d-inference-sim's formulas. Each sequence has its own delays, so no prefill stalls another's stream."""
 
@@ -88,9 +127,3 @@ class RequestLatency(LatencyModel):
 def draw_delay(mean: float, std_dev: int, rng: Random) -> int:
     """Normally distributed, but within 70% of the mean."""
     return round(min(max(rng.gauss(mean, std_dev), 0.3 * mean), 1.7 * mean) if std_dev else mean)
-
-
-def create_latency_model(settings: LatencySettings, max_num_seqs: int, rng: Random) -> LatencyModel:
-    if settings.calculator == "linear":
-        return LinearLatency(settings, rng)
-    return RequestLatency(settings, max_num_seqs, rng)

@@ -130,7 +130,7 @@ class Scheduler:
     def _choose_victim(self) -> Sequence:
         if self.settings.scheduling_policy == "priority":
             return max(self.running, key=attrgetter("priority", "order"))
-        return next(reversed(self.running))
+        return next(iter(self.running) if self.settings.preemption_mode == "fifo" else reversed(self.running))
 
     def _admit(self, batch: Batch, share: int, budget: int, now: int) -> None:
         cache = self.cache
@@ -157,6 +157,7 @@ class Scheduler:
             seq.num_prefill_tokens = seq.num_tokens - num_known_tokens
             cache.start(seq.table, hit)
             cache.grow(seq.table, seq.num_computed_tokens)
+            seq.num_reused_tokens = max(seq.num_reused_tokens, min(num_hit_tokens, seq.num_prompt_tokens))
             if seq.scheduled_time is None:
                 seq.scheduled_time = now
                 seq.num_cached_tokens = seq.num_tokens if fetched else num_hit_tokens

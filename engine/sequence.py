@@ -48,6 +48,7 @@ class Sequence:
         "num_preemptions",
         "num_prefill_tokens",
         "num_prompt_tokens",
+        "num_reused_tokens",
         "num_tokens",
         "order",
         "planned_finish_reason",
@@ -56,6 +57,7 @@ class Sequence:
         "remote_prefill",
         "request_id",
         "scheduled_time",
+        "second_token_time",
         "table",
         "tokens",
     )
@@ -85,12 +87,14 @@ class Sequence:
         self.num_prefill_tokens = 0  # what the latest admission left to compute; 0 once it is computed
         self.num_cached_tokens = 0  # what the first admission did not have to compute
         self.num_external_tokens = 0  # the part of that which another worker sent
+        self.num_reused_tokens = 0  # the largest hit on the prompt at any admission
         self.num_cache_creation_tokens = 0
         self.num_preemptions = 0
 
         self.arrival_time = arrival_time
         self.scheduled_time: int | None = None
         self.first_token_time: int | None = None
+        self.second_token_time: int | None = None  # exact only in virtual time
         self.last_token_time = arrival_time
         self.due_time = arrival_time  # when its next token takes effect
         self.in_step = False

@@ -21,11 +21,15 @@ class SchedulerSettings(BaseModel, frozen=True, title="Scheduler"):
     scheduling_policy: Literal["fcfs", "priority"] = Field(
         default="fcfs", description="Order of admission and preemption. Under priority, lower numbers go first."
     )
+    preemption_mode: Literal["lifo", "fifo"] = Field(
+        default="lifo",
+        description="Under fcfs, whether the newest running request is preempted, as in vLLM, or the oldest.",
+    )
     max_loras: int = Field(default=1, ge=1, description="Most adapters among the running requests.")
 
 
 class LatencySettings(BaseModel, frozen=True, title="Latency"):
-    latency_calculator: Literal["", "constant", "per-token", "linear"] = Field(
+    latency_calculator: Literal["", "constant", "per-token", "linear", "polynomial"] = Field(
         default="", description="How time is charged. Unset, it follows from the other latency settings."
     )
     time_to_first_token: Duration = Field(default=0, description="constant: prefill time, whatever the prompt.")
@@ -54,6 +58,10 @@ class LatencySettings(BaseModel, frozen=True, title="Latency"):
     step_time_per_context_token: Duration = Field(
         default=0, description="linear: time per token of context that a pass attends to."
     )
+    speedup_ratio: float = Field(default=1.0, ge=1e-6, le=1e9, description="polynomial: divides the time of a pass.")
+    decode_speedup_ratio: float = Field(
+        default=1.0, ge=1e-6, le=1e9, description="polynomial: divides its decoding part once more."
+    )
 
     @model_validator(mode="after")
     def _check_deviations(self) -> Self:
@@ -64,12 +72,14 @@ class LatencySettings(BaseModel, frozen=True, title="Latency"):
         return self
 
     @property
-    def calculator(self) -> Literal["constant", "per-token", "linear"]:
+    def calculator(self) -> Literal["constant", "per-token", "linear", "polynomial"]:
         """The calculator in force."""
         if self.latency_calculator:
             return self.latency_calculator
         if self.step_overhead or self.step_time_per_token or self.step_time_per_context_token:
             return "linear"
+        if self.speedup_ratio != 1 or self.decode_speedup_ratio != 1:
+            return "polynomial"
         return "constant" if self.time_to_first_token else "per-token"
 
     @property
@@ -98,4 +108,5 @@ _READ_BY = {
     "constant": ("time_to_first_token", "inter_token_latency", "time_factor_under_load"),
     "per-token": ("prefill_", "inter_token_latency", "time_factor_under_load"),
     "linear": ("step_",),
+    "polynomial": ("speedup_ratio", "decode_speedup_ratio"),
 }

@@ -1,21 +1,27 @@
-"""Drives one engine through a trace, jumping from each event to the next."""
+"""Drives the workers through a trace, jumping from each event to the next."""
 
 from __future__ import annotations
 
 from array import array
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from collections import deque
+from collections.abc import Callable, Mapping
 from heapq import heappop, heappush
+from itertools import count
+from typing import cast
 
 from engine.core import Engine
 from engine.results import StepResult
-from engine.sequence import FinishReason, Sequence
+from engine.sequence import Sequence
 from kvcache.hashing import BlockHasher
 from kvcache.scope import BASE_SCOPE, CacheScope, LoraAdapter
 from kvcache.tokens import TokenBlocks
-from replay.trace import TraceRequest
+from replay.results import Results
+from replay.routers import Router
+from replay.settings import ReplaySettings
+from replay.trace import Turn
 
 _END_OF_TIME = 2**128
+_BULK_WORK = 1 << 20
 
 
 class RecordedPlan:
@@ -28,17 +34,22 @@ class RecordedPlan:
         return self._token_ids[self._position - count : self._position], None
 
 
-@dataclass(slots=True)
-class Totals:
-    completed: int = 0
-    cancelled: int = 0
-    rejected: int = 0
-    steps: int = 0
-    preemptions: int = 0
-    prompt_tokens: int = 0
-    cached_tokens: int = 0
-    output_tokens: int = 0
-    duration: int = 0  # from the first arrival to the last token
+class _Request(Sequence):
+    __slots__ = ("later_turns", "turn")
+    turn: Turn
+    later_turns: list[Turn]
+
+
+class _Worker:
+    def __init__(self, index: int, engine: Engine) -> None:
+        self.index = index
+        self.engine = engine
+        self.wake_at = _END_OF_TIME
+        self.cancellations: list[tuple[int, int, Sequence]] = []
+
+    @property
+    def next_event(self) -> int:
+        return min(self.wake_at, self.cancellations[0][0]) if self.cancellations else self.wake_at
 
 
 class Replay:
@@ -46,76 +57,112 @@ class Replay:
 
     def __init__(
         self,
-        engine: Engine,
+        settings: ReplaySettings,
+        engines: list[Engine],
+        router: Router,
         hasher: BlockHasher,
         adapters: Mapping[str, LoraAdapter],
         on_step: Callable[[StepResult], None] | None = None,
     ) -> None:
-        self._engine = engine
+        self._settings = settings
+        self._workers = [_Worker(index, engine) for index, engine in enumerate(engines)]
+        self._router = router
         self._hasher = hasher
         self._adapters = dict(adapters)
         self._on_step = on_step
-        self._cancellations: list[tuple[int, int, Sequence]] = []
-        self._first_arrival: int | None = None
-        self._totals = Totals()
+        self._arrivals: list[tuple[int, int, list[Turn]]] = []  # a heap; the first of the turns is the one that arrives
+        self._serial_numbers = count()
+        self._unstarted: deque[list[Turn]] = deque()
 
-    def run(self, requests: Iterable[TraceRequest]) -> Totals:
-        for request in requests:
-            if self._first_arrival is None:
-                self._first_arrival = request.arrival_time
-            self._advance(request.arrival_time - 1)
-            self._submit(request)
-        self._advance(_END_OF_TIME)
-        return self._totals
+    def run(self, sessions: list[list[Turn]]) -> Results:
+        concurrency = self._settings.replay_concurrency
+        start = 0 if concurrency else sessions[0][0].timestamp or 0
+        self._results = Results(start, len(self._workers))
+        self._unstarted.extend(sessions[concurrency:] if concurrency else ())
+        for turns in sessions[:concurrency]:
+            self._expect(start if concurrency else start + self._scaled((turns[0].timestamp or 0) - start), turns)
+        if concurrency or any(len(turns) > 1 for turns in sessions):
+            self._run_closed_loop()
+        else:
+            self._run_open_loop()
+        return self._results
 
-    def _submit(self, request: TraceRequest) -> None:
-        room = self._engine.max_output_tokens(len(request.prompt_token_ids))
-        if room < 1:
-            self._totals.rejected += 1
-            return
-        seq = Sequence(
-            request.id,
-            TokenBlocks(request.prompt_token_ids[:], self._hasher, self._scope(request)),
-            RecordedPlan(request.output_token_ids),
-            min(len(request.output_token_ids), room),
-            request.arrival_time,
-            request.priority,
-        )
-        self._engine.add(seq)
-        if request.cancel_time is not None:
-            heappush(self._cancellations, (request.cancel_time, seq.order, seq))
+    def _run_open_loop(self) -> None:
+        """Arrivals are known beforehand, so a worker runs in bulk, and only when someone needs its state."""
+        while self._arrivals:
+            time, _, turns = heappop(self._arrivals)
+            for worker in self._workers if self._router.observes else ():
+                self._advance(worker, time - 1)
+            self._submit(time, turns)
+        for worker in self._workers:
+            self._advance(worker, _END_OF_TIME - 1)
 
-    def _scope(self, request: TraceRequest) -> CacheScope:
-        if request.lora is None:
-            return CacheScope(None, request.cache_salt) if request.cache_salt else BASE_SCOPE
-        # An adapter that no flag declared is taken as loaded, with its name for a path.
-        unlisted = LoraAdapter(request.lora, request.lora, len(self._adapters) + 1)
-        return CacheScope(self._adapters.setdefault(request.lora, unlisted), request.cache_salt)
-
-    def _advance(self, until: int) -> None:
-        while self._cancellations and self._cancellations[0][0] <= until:
-            time, _, seq = heappop(self._cancellations)
-            self._engine.abort(seq, time)
+    def _run_closed_loop(self) -> None:
+        """Any pass may end a request and so cause an arrival at any worker. All therefore keep to one order of time."""
         while True:
-            result = self._engine.step(until, max_work=1 if self._on_step else 1 << 20)
-            self._count(result)
-            if self._on_step:
-                self._on_step(result)
-            if result.wake_at is None or result.wake_at > until:
+            worker = min(self._workers, key=lambda worker: worker.next_event)
+            if self._arrivals and self._arrivals[0][0] <= worker.next_event:
+                time, _, turns = heappop(self._arrivals)
+                self._submit(time, turns)
+            elif worker.next_event < _END_OF_TIME:
+                self._step(worker, worker.next_event, max_work=1)
+            else:
                 return
 
-    def _count(self, result: StepResult) -> None:
-        totals = self._totals
-        totals.output_tokens += result.num_generated_tokens
-        for passes in result.passes:
-            totals.steps += len(passes.ends)
-            totals.preemptions += len(passes.batch.preempted)
-        for seq in result.first_tokens:
-            totals.prompt_tokens += seq.num_prompt_tokens
-            totals.cached_tokens += seq.num_cached_tokens
-        for seq in result.finished:
-            if seq.finish_reason is FinishReason.ABORT:
-                totals.cancelled += 1
-            else:
-                totals.completed += 1
-            totals.duration = max(totals.duration, seq.last_token_time - (self._first_arrival or 0))
+    def _submit(self, time: int, turns: list[Turn]) -> None:
+        turn = turns[0]
+        room = self._workers[0].engine.max_output_tokens(turn.prompt.length)
+        if room < 1 or not turn.prompt.length or not turn.output.length:
+            self._results.add_rejection(turn, time)
+            self._follow(turns[1:], time)
+            return
+        max_tokens = min(turn.output.length, room)
+        tokens = TokenBlocks(turn.prompt.expand(), self._hasher, self._scope(turn))
+        plan = RecordedPlan(turn.output._replace(length=max_tokens).expand())
+        request = _Request(turn.id, tokens, plan, max_tokens, time, turn.priority)
+        request.turn, request.later_turns = turn, turns[1:]
+        worker = self._workers[self._router.choose(request)]
+        self._advance(worker, time - 1)
+        worker.engine.add(request)
+        worker.wake_at = min(worker.wake_at, time)
+        if turn.patience is not None:
+            heappush(worker.cancellations, (time + self._scaled(turn.patience), request.order, request))
+
+    def _advance(self, worker: _Worker, until: int) -> None:
+        while worker.next_event <= until:
+            self._step(worker, until, max_work=1 if self._on_step else _BULK_WORK)
+
+    def _step(self, worker: _Worker, until: int, max_work: int) -> None:
+        while worker.cancellations and worker.cancellations[0][0] <= until:
+            time, _, seq = heappop(worker.cancellations)
+            worker.engine.abort(seq, time)
+        result = worker.engine.step(until, max_work=max_work)
+        worker.wake_at = _END_OF_TIME if result.wake_at is None else result.wake_at
+        self._router.observe(worker.index, result)
+        self._results.add_step(result)
+        if self._on_step:
+            self._on_step(result)
+        for request in cast("list[_Request]", result.finished):
+            self._results.add_request(request.turn, request, worker.index)
+            self._follow(request.later_turns, until)
+
+    def _follow(self, later_turns: list[Turn], now: int) -> None:
+        """A turn has ended: its session goes on, or gives its place to the next."""
+        if later_turns:
+            self._expect(now + self._scaled(later_turns[0].delay), later_turns)
+        elif self._unstarted:
+            self._expect(now, self._unstarted.popleft())
+
+    def _expect(self, time: int, turns: list[Turn]) -> None:
+        heappush(self._arrivals, (time, next(self._serial_numbers), turns))
+
+    def _scaled(self, duration: int) -> int:
+        ratio = self._settings.arrival_speedup_ratio
+        return duration if ratio == 1 else round(duration / ratio)
+
+    def _scope(self, turn: Turn) -> CacheScope:
+        if turn.lora is None:
+            return CacheScope(None, turn.cache_salt) if turn.cache_salt else BASE_SCOPE
+        # An adapter that no flag declared is taken as loaded, with its name for a path.
+        unlisted = LoraAdapter(turn.lora, turn.lora, len(self._adapters) + 1)
+        return CacheScope(self._adapters.setdefault(turn.lora, unlisted), turn.cache_salt)

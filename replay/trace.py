@@ -1,4 +1,4 @@
-"""Reads a trace: one JSON object per line, each a request."""
+"""A trace as sessions, each a list of turns. A request that is in no session is one with a single turn."""
 
 from __future__ import annotations
 
@@ -6,76 +6,123 @@ from array import array
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
-from typing import Annotated
-
-from pydantic import BaseModel, Field, ValidationError
+from typing import NamedTuple
 
 from engine.duration import MILLISECOND
-
-_TokenIds = Annotated[list[Annotated[int, Field(ge=0, lt=2**32)]], Field(min_length=1, fail_fast=True)]
-# Decimal, because a float cannot hold an epoch time in milliseconds to the nanosecond.
-_Milliseconds = Annotated[Decimal, Field(ge=0, lt=9 * 10**12)]
+from replay.rows import Row, TraceError, read_rows
 
 
-class TraceError(Exception):
-    pass
+class Runs(NamedTuple):
+    """Tokens in which each id is repeated `size` times. They are spelled out only while their request is in flight."""
 
+    ids: array[int]
+    size: int
+    length: int
 
-class _Row(BaseModel, coerce_numbers_to_str=True):
-    id: str | None = None
-    timestamp: _Milliseconds
-    prompt_token_ids: _TokenIds
-    output_token_ids: _TokenIds
-    priority: int | None = None
-    lora: str | None = None
-    cache_salt: str | None = None
-    cancel_at: _Milliseconds | None = None
+    def expand(self) -> array[int]:
+        if self.size == 1:
+            return self.ids[: self.length]
+        token_ids = array("I")
+        for start, token_id in zip(range(0, self.length, self.size), self.ids, strict=False):
+            token_ids += array("I", (token_id,)) * min(self.size, self.length - start)
+        return token_ids
 
 
 @dataclass(frozen=True, slots=True)
-class TraceRequest:
+class Turn:
     id: str
-    arrival_time: int
-    prompt_token_ids: array[int]
-    output_token_ids: array[int]
+    session_id: str | None
+    timestamp: int | None
+    delay: int  # after the previous turn has ended
+    prompt: Runs
+    output: Runs
     priority: int
     lora: str | None
     cache_salt: str | None
-    cancel_time: int | None
+    patience: int | None  # how long after its arrival the client leaves
 
 
-def read_trace(path: Path) -> list[TraceRequest]:
-    """The requests in order of arrival. A row without an id is named after its line."""
-    requests: dict[str, TraceRequest] = {}
-    try:
-        with path.open(encoding="utf-8-sig") as lines:
-            for number, line in enumerate(lines, 1):
-                if line.strip():
-                    request = _parse(line, f"{path}:{number}", default_id=str(number))
-                    if requests.setdefault(request.id, request) is not request:
-                        raise TraceError(f"{path}:{number}: the id {request.id!r} is used twice")
-    except OSError as error:
-        raise TraceError(f"cannot read {path}: {error.strerror}") from None
-    except UnicodeError:
-        raise TraceError(f"{path} is not UTF-8 text") from None
-    if not requests:
+def read_trace(path: Path, block_size: int, *, needs_timestamps: bool) -> list[list[Turn]]:
+    """The sessions in order of arrival. A row without an id is named after its place among the rows."""
+    sessions: dict[str | int, list[Turn]] = {}
+    reader, ids = _TurnReader(block_size), set()
+    for index, (line, row) in enumerate(read_rows(path)):
+        session = sessions.setdefault(index if row.session_id is None else row.session_id, [])
+        try:
+            if row.timestamp is None and not session and needs_timestamps:
+                raise ValueError("timestamp: Field required")
+            turn = reader.read(row, str(index + 1), session[-1] if session else None)
+            if turn.id in ids:
+                raise ValueError(f"the id {turn.id!r} is used twice")
+        except ValueError as error:
+            raise TraceError(f"{path}:{line}: {error}") from None
+        ids.add(turn.id)
+        session.append(turn)
+    if not sessions:
         raise TraceError(f"{path} holds no requests")
-    return sorted(requests.values(), key=lambda request: request.arrival_time)
+    return sorted(sessions.values(), key=lambda turns: turns[0].timestamp or 0)
 
 
-def _parse(line: str, place: str, default_id: str) -> TraceRequest:
-    try:
-        row = _Row.model_validate_json(line)
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise TraceError(": ".join(filter(None, [place, ".".join(map(str, first["loc"])), first["msg"]]))) from None
-    return TraceRequest(
-        default_id if row.id is None else row.id,
-        round(row.timestamp * MILLISECOND),
-        array("I", row.prompt_token_ids),
-        array("I", row.output_token_ids),
-        row.priority or 0,
-        row.lora or None,
-        row.cache_salt or None,
-        None if row.cancel_at is None else round(max(row.cancel_at, row.timestamp) * MILLISECOND),
-    )
+class _TurnReader:
+    """Made-up tokens count down from the top of the range, away from the ids that a tokenizer gives."""
+
+    def __init__(self, block_size: int) -> None:
+        self._block_size = block_size
+        self._token_by_hash: dict[int, int] = {}
+        self._num_replies = 0
+
+    def read(self, row: Row, default_id: str, previous: Turn | None) -> Turn:
+        timestamp, cancel_at = _time(row.timestamp), _time(row.cancel_at)
+        if cancel_at is not None and timestamp is None:
+            raise ValueError("cancel_at needs a timestamp")
+        return Turn(
+            default_id if row.id is None else row.id,
+            row.session_id,
+            timestamp,
+            _delay(row, timestamp, previous),
+            self._prompt(row),
+            self._output(row),
+            row.priority or 0,
+            row.lora or None,
+            row.cache_salt or None,
+            None if cancel_at is None or timestamp is None else max(0, cancel_at - timestamp),
+        )
+
+    def _prompt(self, row: Row) -> Runs:
+        if row.prompt_token_ids:
+            return Runs(array("I", row.prompt_token_ids), 1, len(row.prompt_token_ids))
+        if not row.hash_ids:
+            raise ValueError("a row needs hash_ids or prompt_token_ids")
+        capacity, known = len(row.hash_ids) * self._block_size, self._token_by_hash
+        if (row.input_length or 0) > capacity:
+            raise ValueError(
+                f"input_length is {row.input_length}, but hash_ids cover {capacity}; see --trace-block-size"
+            )
+        ids = array("I", [known.setdefault(key, 2**32 - 1 - len(known)) for key in row.hash_ids])
+        return Runs(ids, self._block_size, capacity if row.input_length is None else row.input_length)
+
+    def _output(self, row: Row) -> Runs:
+        if row.output_token_ids:
+            return Runs(array("I", row.output_token_ids), 1, len(row.output_token_ids))
+        if row.output_length is None:
+            raise ValueError("a row needs output_length or output_token_ids")
+        self._num_replies += 1  # no two such replies are alike, so none makes a hit for another
+        return Runs(array("I", [2**31 - self._num_replies]), max(2, row.output_length), row.output_length)
+
+
+def _delay(row: Row, timestamp: int | None, previous: Turn | None) -> int:
+    if previous is None:
+        if row.delay:
+            raise ValueError("the first turn of a session cannot have a delay")
+        return 0
+    if (delay := _time(row.delay)) is not None:
+        return delay
+    if timestamp is None or previous.timestamp is None:
+        return 0
+    if timestamp < previous.timestamp:
+        raise ValueError("a turn's timestamp is before that of its session's previous turn")
+    return timestamp - previous.timestamp
+
+
+def _time(milliseconds: Decimal | None) -> int | None:
+    return None if milliseconds is None else round(milliseconds * MILLISECOND)

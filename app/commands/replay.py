@@ -1,29 +1,37 @@
 """`inference-sim replay`."""
 
-import gc
+import time
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from random import Random
 
-from app.commands.common import configure, read_command_line
+import orjson
+
+from app.commands.common import configure, read_command_line, tune_runtime
 from app.errors import UsageError
 from app.files import atomic_write
 from app.models import number_adapters
 from app.settings.dialects import engine_spec
-from engine.duration import SECOND
-from replay.runner import Replay, Totals
+from app.settings.sections import Settings
+from engine.factory import EngineSpec
+from engine.settings import LatencySettings
+from replay.report import as_table, summarize
+from replay.routers import create_router
+from replay.rows import TraceError
+from replay.runner import Replay
 from replay.steps_file import StepWriter
-from replay.trace import TraceError, read_trace
+from replay.trace import read_trace
 from tokenization.base import TokenizerLoadError
 from tokenization.loader import load_model_config
 
 USAGE = """
-Run a trace through one simulated worker, in virtual time.
+Run a trace through simulated workers, in virtual time.
 
 usage: inference-sim replay TRACE [flags]
 
-TRACE has one JSON object per line: id, timestamp (ms), prompt_token_ids and output_token_ids,
-and optionally priority, lora, cache_salt and cancel_at (ms).
+TRACE has one JSON object per request: timestamp (ms), and either Mooncake's input_length, output_length and hash_ids,
+or prompt_token_ids and output_token_ids. With no latency setting, the polynomial calculator applies.
 """
 SECTIONS = ("replay", "model", "scheduler", "cache", "latency")
 
@@ -32,35 +40,49 @@ def run(arguments: list[str]) -> None:
     line = read_command_line(arguments, USAGE, SECTIONS)
     if len(line.positionals) != 1:
         raise UsageError("replay takes one trace file; see 'inference-sim replay --help'")
-    settings = configure(line, "vllm", SECTIONS)
-    gc.enable()
-    model, steps_out = settings.model, settings.replay.steps_out
-    if steps_out and steps_out.resolve() == Path(line.positionals[0]).resolve():
-        raise UsageError("--steps-out would replace the trace")
+    settings, trace, started = configure(line, "vllm", SECTIONS), Path(line.positionals[0]), time.monotonic()
+    options, seed = settings.replay, settings.model.seed
+    paths = [options.steps_out, options.report_json, options.report_jsonl]
+    named = [path.resolve() for path in (trace, *paths) if path]
+    if len(set(named)) < len(named):
+        raise UsageError("the trace and each output need a file of their own")
+    if options.steps_out and options.num_workers > 1:
+        raise UsageError("--steps-out is for one worker")
     try:
-        requests = read_trace(Path(line.positionals[0]))
-        needs_config = model.model and not model.max_model_len
-        model_max_len = load_model_config(model.model, settings.tokenizer).max_model_len() if needs_config else None
+        sessions = read_trace(trace, options.trace_block_size, needs_timestamps=not options.replay_concurrency)
+        spec = _engine_spec(settings)
     except (TraceError, TokenizerLoadError) as error:
         raise UsageError(str(error)) from None
-    spec = engine_spec(settings, model_max_len)
-    engine = spec.create_engine(Random(model.seed), emit_events=steps_out is not None)
+
+    router = create_router(options.router_mode, options.num_workers, spec.cache.block_size, Random(seed))
+    emit_events = router.needs_events or options.steps_out is not None
+    engines = [
+        spec.create_engine(Random(None if seed is None else f"{seed}/{index}"), emit_events=emit_events)
+        for index in range(options.num_workers)
+    ]
+    tune_runtime()
     with ExitStack() as outputs:
-        on_step = StepWriter(outputs.enter_context(atomic_write(steps_out)), engine) if steps_out else None
-        totals = Replay(engine, spec.create_hasher(), number_adapters(model.lora_modules), on_step).run(requests)
-    print(_table(totals))
+        steps, whole, by_request = (path and outputs.enter_context(atomic_write(path)) for path in paths)
+        on_step = StepWriter(steps, engines[0]) if steps else None
+        adapters = number_adapters(settings.model.lora_modules)
+        results = Replay(options, engines, router, spec.create_hasher(), adapters, on_step).run(sessions)
+        report = summarize(results, time.monotonic() - started)
+        if whole:
+            whole.write(orjson.dumps(report, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE))
+        if by_request:
+            for record in sorted(results.requests, key=lambda record: record.arrival_ms):
+                by_request.write(orjson.dumps(record._asdict(), option=orjson.OPT_APPEND_NEWLINE))
+    print(as_table(report))
 
 
-def _table(totals: Totals) -> str:
-    rows = {
-        "Completed requests": f"{totals.completed:,}",
-        "Cancelled requests": f"{totals.cancelled:,}",
-        "Rejected requests": f"{totals.rejected:,}",
-        "Prompt tokens": f"{totals.prompt_tokens:,}",
-        "Output tokens": f"{totals.output_tokens:,}",
-        "Prefix cache hit rate": f"{totals.cached_tokens / max(totals.prompt_tokens, 1):.1%}",
-        "Forward passes": f"{totals.steps:,}",
-        "Preemptions": f"{totals.preemptions:,}",
-        "Simulated time": f"{totals.duration / SECOND:,.3f} s",
-    }
-    return "\n".join(f"{name:<24}{value:>16}" for name, value in rows.items())
+def _engine_spec(settings: Settings) -> EngineSpec:
+    model = settings.model
+    needs_config = model.model and not model.max_model_len
+    spec = engine_spec(
+        settings, load_model_config(model.model, settings.tokenizer).max_model_len() if needs_config else None
+    )
+    if not settings.latency.model_fields_set:
+        spec = replace(spec, latency=LatencySettings(latency_calculator="polynomial"))
+    if not settings.replay.steps_out:  # no hash is shown, and every algorithm finds the same hits, so take the fastest
+        spec = replace(spec, cache=spec.cache.model_copy(update={"prefix_caching_hash_algo": "xxh64"}))
+    return spec

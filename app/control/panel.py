@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from app.control.configuration import with_changes
 from app.control.failures import random_failure
 from app.errors import RequestError
-from engine.latency import create_latency_model, draw_delay
+from engine.latency import draw_delay
 
 if TYPE_CHECKING:
     from app.simulator import Simulator
@@ -41,8 +41,9 @@ class ControlPanel:
         simulator = self._simulator
         settings = with_changes(simulator.settings, changes)
         if settings.latency != simulator.settings.latency:
-            rng = simulator.rng_for("latency")
-            simulator.engine.latency = create_latency_model(settings.latency, settings.scheduler.max_num_seqs, rng)
+            simulator.engine.latency = simulator.spec.create_latency_model(
+                settings.latency, simulator.rng_for("latency")
+            )
         simulator.settings = settings
         logger.info("Settings changed: %s", ", ".join(changes) or "none")
         if unused := settings.latency.unused():

@@ -10,6 +10,7 @@ def idle_settings(settings: Settings, given: Collection[str]) -> list[str]:
     publishes = config.enable_kv_cache_events if config else caching and bool(settings.events.zmq_endpoint)
     takes_effect = {
         "enable_prefix_caching": settings.cache.enable_kvcache is None,
+        "preemption_mode": settings.scheduler.scheduling_policy == "fcfs",
         "zmq_endpoint": not settings.events.zmq_endpoint or (caching and not config),
         "kv_events_config": publishes,
         "kv_events_replay_endpoint": publishes,
