@@ -1,6 +1,7 @@
 import json
 import shutil
 import socket
+from hashlib import sha1
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from threading import Thread
@@ -44,7 +45,7 @@ def test_a_mirror_may_answer_a_plain_404_for_a_file_that_the_model_lacks(model_f
             return str(model_folder / Path(path).name)
 
         def end_headers(self):
-            self.send_header("ETag", Path(self.path).name)
+            self.send_header("ETag", sha1(self.path.encode()).hexdigest())
             self.send_header("X-Repo-Commit", "0" * 40)
             super().end_headers()
 
