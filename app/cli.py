@@ -15,6 +15,7 @@ _COMMANDS = (*_SERVICES, "replay", "events", "dataset")
 
 def main() -> NoReturn:
     gc.disable()  # importing makes no garbage worth looking for; each command turns this back on
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy would start one for each core, and we need none
     try:
         _run(sys.argv[1:])
         sys.stdout.flush()
@@ -36,6 +37,7 @@ def _run(arguments: list[str]) -> None:
         return
     named = bool(arguments) and arguments[0] in _COMMANDS
     name = arguments[0] if named else "serve"
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell starts background jobs with it ignored
     signal.signal(signal.SIGTERM, (lambda *_: sys.exit(0)) if name in _SERVICES else signal.default_int_handler)
     command = import_module(f"app.commands.{name.replace('-', '_')}")
     if named:

@@ -32,6 +32,12 @@ def atomic_path(path: Path, *, make_folder: bool = False) -> Iterator[Path]:
 
 
 @contextmanager
-def atomic_write(path: Path) -> Iterator[BinaryIO]:
-    with atomic_path(path) as draft, draft.open("wb") as file:
+def atomic_write(path: Path, *, make_folder: bool = False) -> Iterator[BinaryIO]:
+    with atomic_path(path, make_folder=make_folder) as draft, draft.open("wb") as file:
         yield file
+
+
+def require_distinct(*paths: Path | str | None) -> None:
+    real = [os.path.realpath(path) for path in paths if path]
+    if len(set(real)) < len(real):
+        raise UsageError("the input and each output need a file of their own")

@@ -1,13 +1,17 @@
-"""Decides where KV events go, from vLLM's JSON flag or from llm-d-inference-sim's separate ones."""
+"""What an engine publishes, and where."""
 
+from app.forward_passes import ForwardPassPublisher
 from app.generation.transfer import pod_ip
 from app.settings.sections import Settings
+from engine.core import Engine
+from engine.results import StepResult
 from kvcache.publisher import EventPublisher
 from kvcache.settings import KVEventsConfig
 from kvcache.wire import WireFormat
 
 
-def events_config(settings: Settings, port: int, rank: int) -> KVEventsConfig | None:
+def _events_config(settings: Settings, port: int, rank: int) -> KVEventsConfig | None:
+    """From vLLM's JSON flag, or from llm-d-inference-sim's separate ones."""
     events = settings.events
     config = events.kv_events_config
     if config is None:
@@ -29,7 +33,28 @@ def _of_rank(endpoint: str, rank: int) -> str:
     return f"{endpoint}_dp{rank}"
 
 
-def create_publisher(settings: Settings, config: KVEventsConfig, rank: int) -> EventPublisher:
-    events = settings.events
-    wire_format = WireFormat(events.use_vllm_map_event_format, events.lora_in_extra_keys)
-    return EventPublisher(config, wire_format, rank=rank, batch_size=events.event_batch_size)
+class Publishers:
+    """The ZMQ streams of one engine."""
+
+    def __init__(self, settings: Settings, engine: Engine, engine_id: str, port: int, rank: int) -> None:
+        events = settings.events
+        self.events_config = config = _events_config(settings, port, rank)
+        self._events: EventPublisher | None = None
+        self._passes: ForwardPassPublisher | None = None
+        if config:
+            wire_format = WireFormat(events.use_vllm_map_event_format, events.lora_in_extra_keys)
+            self._events = EventPublisher(config, wire_format, rank=rank, batch_size=events.event_batch_size)
+            engine.cache.emit_events = True
+        if endpoint := events.forward_pass_metrics_endpoint:
+            self._passes = ForwardPassPublisher(_of_rank(endpoint, rank) if rank else endpoint, engine, engine_id, rank)
+
+    def publish(self, result: StepResult) -> None:
+        if result.kv_events and self._events:
+            self._events.publish([event for _, events in result.kv_events for event in events])
+        if self._passes and result.passes:
+            self._passes.publish(result.passes)
+
+    def close(self) -> None:
+        for publisher in (self._events, self._passes):
+            if publisher:
+                publisher.close()

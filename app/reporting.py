@@ -3,9 +3,9 @@
 import time
 from functools import partial
 
-from app.settings.dialects import reported_num_blocks
 from app.settings.sections import Settings
 from engine.core import Engine
+from engine.factory import EngineSpec
 from metrics.fake import FakeFamilies
 from metrics.families import FINISH_REASONS, Families
 from metrics.recorder import Recorder
@@ -14,8 +14,8 @@ VLLM_VERSION = "0.35.0"
 
 
 class Reporting:
-    def __init__(self, settings: Settings, engine: Engine, model_name: str, rank: int, max_model_len: int) -> None:
-        self._declare = partial(Families, model_name, rank, max_model_len, cache_config(settings, max_model_len))
+    def __init__(self, spec: EngineSpec, engine: Engine, model_name: str, rank: int) -> None:
+        self._declare = partial(Families, spec, model_name, rank, cache_config(spec))
         self.families = self._declare(FINISH_REASONS)
         self.recorder = Recorder(self.families, engine)
         self._started_at = time.monotonic_ns()
@@ -32,14 +32,14 @@ class Reporting:
         return fake.families.registry.render()
 
 
-def cache_config(settings: Settings, max_model_len: int) -> dict[str, str]:
-    cache, num_blocks = settings.cache, reported_num_blocks(settings, max_model_len)
+def cache_config(spec: EngineSpec) -> dict[str, str]:
+    cache, num_blocks = spec.cache, spec.num_stated_blocks
     config = {
         "block_size": cache.block_size,
         "cache_dtype": "auto",
         "enable_prefix_caching": cache.enable_prefix_caching,
         "kv_cache_size_tokens": num_blocks * cache.block_size,
-        "num_cpu_blocks": None,
+        "num_cpu_blocks": cache.num_host_blocks or None,
         "num_gpu_blocks": num_blocks,
         "num_gpu_blocks_override": cache.num_gpu_blocks_override,
         "prefix_caching_hash_algo": cache.prefix_caching_hash_algo,

@@ -15,12 +15,12 @@ from app.generation.factory import GenerationFactory
 from app.generation.prompts import PromptBuilder
 from app.generation.request import Choice, Generation
 from app.models import ServedModels
-from app.publishing import create_publisher, events_config
+from app.publishing import Publishers
 from app.replies.writer import ReplyWriter
 from app.reporting import Reporting
-from app.settings.dialects import engine_spec
 from app.settings.sections import Settings
 from engine.duration import SECOND
+from engine.factory import EngineSpec
 from engine.results import StepResult
 from engine.sequence import FinishReason
 from tokenization.loader import LoadedModel
@@ -28,30 +28,30 @@ from tokenization.loader import LoadedModel
 
 class Simulator:
     def __init__(
-        self, settings: Settings, model: LoadedModel, dataset: Dataset | None = None, *, port: int, rank: int = 0
+        self, settings: Settings, spec: EngineSpec, model: LoadedModel, dataset: Dataset | None, *, port: int, rank: int
     ) -> None:
         self.settings = settings
         self.port = port
         self.rank = rank
         self.ranks = {rank: self}  # all in this process
         self.engine_id = str(uuid.uuid4())
-        self.spec = spec = engine_spec(settings, model.max_model_len)
+        self.spec = spec
         self.tokenizer = model.tokenizer
         self.tokenizes_remotely = model.render_service is not None
         self.models = ServedModels(settings.model)
-        self.events_config = events_config(settings, port, rank)
-        self.engine = spec.create_engine(self.rng_for("latency"), emit_events=self.events_config is not None)
+        self.engine = spec.create_engine(self.rng_for("latency"))
         self.prompts = PromptBuilder(model, settings.tokenizer, spec.max_model_len)
         self.replies = ReplyWriter(model, settings, dataset, self.rng_for("replies"))
         self.generations = GenerationFactory(spec, self.engine, self.replies, settings.api)
         self.api_keys = ApiKeys(settings.server.api_key)
         self.control = ControlPanel(self)
-        self.reporting = Reporting(settings, self.engine, self.models.base.name, rank, spec.max_model_len)
+        self.reporting = Reporting(spec, self.engine, self.models.base.name, rank)
         self.metrics = self.reporting.families
         self._recorder = self.reporting.recorder
         self._driver = WallClockDriver(self.engine, self._on_step)
-        self._awaited: set[Choice] = set()
-        self._publisher = create_publisher(settings, self.events_config, rank) if self.events_config else None
+        self._awaited: dict[Choice, None] = {}
+        self._publishers = Publishers(settings, self.engine, self.engine_id, port, rank)
+        self.events_config = self._publishers.events_config
 
     def rng_for(self, purpose: str) -> Random:
         seed = self.settings.model.seed
@@ -75,7 +75,7 @@ class Simulator:
                 listener(choice)
                 continue
             choice.listener = listener
-            self._awaited.add(choice)
+            self._awaited[choice] = None
             self.engine.add(choice)
         self._driver.wake()
 
@@ -96,7 +96,7 @@ class Simulator:
     def abort_all(self) -> None:
         """End every request at once, with `abort` as its finish reason."""
         now = monotonic_ns()
-        for choice in sorted(self._awaited, key=lambda choice: choice.order):
+        for choice in self._awaited:
             self.engine.abort(choice, now)
         self.engine.cut_pass_short(now)
         self._driver.wake()
@@ -108,12 +108,11 @@ class Simulator:
         return preempted is not None
 
     def close(self) -> None:
-        if self._publisher:
-            self._publisher.close()
+        self._publishers.close()
 
     def _hit_rate(self, choice: Choice) -> float:
         cache = self.engine.cache
-        return len(cache.find_hit(choice.tokens, choice.num_tokens)) * cache.block_size / choice.num_tokens
+        return len(cache.find_hit(choice.tokens, choice.num_tokens - 1)) * cache.block_size / choice.num_tokens
 
     def _on_step(self, result: StepResult, now: int) -> None:
         """Metrics and events go out first, so that a client that has its reply finds them up to date."""
@@ -121,8 +120,7 @@ class Simulator:
         self._recorder.record_step(result, now)
         for choice in finished:
             self._record_finish(choice, now)
-        if result.kv_events and self._publisher:
-            self._publisher.publish([event for _, events in result.kv_events for event in events])
+        self._publishers.publish(result)
         for choice in cast("dict[Choice, None]", result.outputs):
             if choice.listener:
                 choice.listener(choice)
@@ -131,7 +129,7 @@ class Simulator:
 
     def _forget(self, choice: Choice) -> None:
         choice.listener = None
-        self._awaited.discard(choice)
+        self._awaited.pop(choice, None)
 
     def _record_finish(self, choice: Choice, now: int) -> None:
         self._recorder.record_finish(choice, now)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from app.settings.sections import Settings
 from engine.core import Engine
 from engine.factory import EngineSpec
-from engine.settings import LatencySettings
+from engine.settings import LatencySettings, SchedulerSettings
 from kvcache.manager import UNLIMITED_BLOCKS
 from kvcache.publisher import is_bind_endpoint
 from kvcache.settings import KVEventsConfig
@@ -21,6 +21,7 @@ logger = logging.getLogger(__name__)
 
 def log_engines(settings: Settings, spec: EngineSpec, engine: Engine, events: list[KVEventsConfig | None]) -> None:
     logger.info("Model:     %s, context %d, %s defaults", spec.model, spec.max_model_len, settings.model.defaults)
+    logger.info("Scheduler: %s", _describe_scheduler(spec.scheduler, engine.scheduler.token_budget))
     logger.info("Cache:     %s", _describe_cache(spec))
     logger.info("Timing:    %s", _describe_timing(settings.latency))
     for description in dict.fromkeys(map(_describe_events, events)):
@@ -53,14 +54,21 @@ def _address(listener: socket.socket) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
+def _describe_scheduler(settings: SchedulerSettings, token_budget: int) -> str:
+    limits = f"{settings.max_num_seqs} sequences and {token_budget} tokens a pass"
+    text = f"{settings.engine_type}, {settings.worker_type}, {limits}"
+    return f"{text}, {len(settings.accept_rates)} drafted tokens" if settings.accept_rates else text
+
+
 def _describe_cache(spec: EngineSpec) -> str:
     cache, num_blocks = spec.cache, spec.num_blocks
     size = (
         "no limit on blocks" if num_blocks == UNLIMITED_BLOCKS else f"{num_blocks} blocks of {cache.block_size} tokens"
     )
-    return (
-        f"{size}, prefix caching {f'on ({cache.prefix_caching_hash_algo})' if cache.enable_prefix_caching else 'off'}"
-    )
+    if cache.num_host_blocks:
+        size += f" and {cache.num_host_blocks} on the host"
+    caching = f"on ({cache.prefix_caching_hash_algo})" if cache.enable_prefix_caching else "off"
+    return f"{size}, prefix caching {caching}"
 
 
 def _describe_timing(latency: LatencySettings) -> str:

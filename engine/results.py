@@ -1,8 +1,12 @@
 """What the engine reports."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import accumulate
 
+from engine.load import PassLoad
 from engine.sequence import Sequence
+from engine.speculation import DraftStats
 from kvcache.events import KVEvent
 
 
@@ -10,9 +14,13 @@ from kvcache.events import KVEvent
 class Batch:
     """The scheduler's decision for one forward pass."""
 
-    scheduled: dict[Sequence, int]  # tokens to compute, in scheduling order
-    admitted: list[Sequence]  # for the first time
-    preempted: list[Sequence]
+    scheduled: dict[Sequence, int] = field(default_factory=dict)  # tokens to compute, drafts aside, in order
+    admitted: list[Sequence] = field(default_factory=list)  # for the first time
+    preempted: list[Sequence] = field(default_factory=list)
+    # Those that were given blocks to receive KV in, and when it will be there, unless another worker decides that.
+    receiving: dict[Sequence, int | None] = field(default_factory=dict)
+    stall: int = 0  # how long the pass waits for its blocks to be free
+    drafts_after_prefill: bool = False  # so a sequence that completes its prompt also pays for a decode
 
 
 @dataclass(slots=True)
@@ -21,18 +29,32 @@ class Passes:
 
     batch: Batch
     start: int
-    ends: list[int]
+    end: int
+    times: list[int]  # that each takes. Those after the first are gaps between tokens, for the whole batch
+    load: PassLoad | None = None  # of the first, if the engine measures its passes
+
+    def boundaries(self) -> list[int]:
+        return list(accumulate(self.times, initial=self.start))
+
+    def loads(self) -> Iterator[tuple[int, PassLoad]]:
+        """The time and the load of each."""
+        assert self.load
+        return zip(self.times, self.load.of_run(len(self.times)), strict=True)
 
 
 @dataclass(slots=True)
 class StepResult:
     passes: list[Passes] = field(default_factory=list)  # those that ended
+    admitted: list[Sequence] = field(default_factory=list)  # for the first time
     outputs: dict[Sequence, None] = field(default_factory=dict)  # have new tokens or have finished
     first_tokens: list[Sequence] = field(default_factory=list)
     finished: list[Sequence] = field(default_factory=list)  # aborted ones too
-    kv_events: list[tuple[int, list[KVEvent]]] = field(default_factory=list)  # by pass, with the time that it ended
+    handoffs: list[Sequence] = field(default_factory=list)  # have just reserved blocks for a hand-off, or received it
+    kv_events: list[tuple[int, list[KVEvent]]] = field(default_factory=list)  # with the time that they became visible
     num_generated_tokens: int = 0
-    # How often each value occurred: the time since a sequence's previous token, and the tokens in a round of outputs.
+    drafts: DraftStats | None = None
+    # How often each value occurred: the time since a sequence's previous tokens, and the tokens in a round of outputs.
+    # The gaps within one `Passes` are not among them.
     token_gaps: dict[int, int] = field(default_factory=dict)
     iteration_tokens: dict[int, int] = field(default_factory=dict)
-    wake_at: int | None = None  # when there is more to do; None means not before the next `add` or `abort`
+    wake_at: int | None = None  # when there is more to do; None means not before the engine is told something

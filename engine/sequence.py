@@ -30,12 +30,16 @@ class Sequence:
 
     __slots__ = (
         "_plan",
+        "activation_time",
         "arrival_time",
         "coast_until",
+        "decodes_from",
         "due_time",
         "final_length",
         "finish_reason",
+        "finish_time",
         "first_token_time",
+        "holds_kv",
         "in_step",
         "last_token_time",
         "lora_name",
@@ -43,6 +47,7 @@ class Sequence:
         "num_cache_creation_tokens",
         "num_cached_tokens",
         "num_computed_tokens",
+        "num_draft_tokens",
         "num_external_tokens",
         "num_planned_tokens",
         "num_preemptions",
@@ -58,6 +63,7 @@ class Sequence:
         "request_id",
         "scheduled_time",
         "second_token_time",
+        "source_is_ready",
         "table",
         "tokens",
     )
@@ -79,14 +85,20 @@ class Sequence:
         self.max_tokens = max_tokens
         self.priority = priority
         self.reads_cache = reads_cache
-        self.remote_prefill = False  # another worker has computed the prompt, and sends its KV
-        self.order = 0  # of arrival; the engine sets it
+        self.order = 0  # of arrival; the queue sets it
 
-        self.num_prompt_tokens = self.num_tokens = self.num_planned_tokens = len(tokens.token_ids)
+        self.remote_prefill = False  # another worker computes the prompt, and hands its KV off
+        self.source_is_ready = True  # that worker has done so, and waits only for blocks here
+        self.activation_time: int | None = None  # when the KV arrived
+        self.holds_kv = False  # this is the source of a hand-off, and its blocks outlast it
+
+        self.num_prompt_tokens = self.num_tokens = self.num_planned_tokens = len(tokens)
         self.num_computed_tokens = 0
+        self.num_draft_tokens = 0  # that its latest pass verifies
+        self.decodes_from = self.num_prompt_tokens  # computing from this position on counts as decoding
         self.num_prefill_tokens = 0  # what the latest admission left to compute; 0 once it is computed
         self.num_cached_tokens = 0  # what the first admission did not have to compute
-        self.num_external_tokens = 0  # the part of that which another worker sent
+        self.num_external_tokens = 0  # the part of that which came from another worker, or from the host
         self.num_reused_tokens = 0  # the largest hit on the prompt at any admission
         self.num_cache_creation_tokens = 0
         self.num_preemptions = 0
@@ -96,6 +108,7 @@ class Sequence:
         self.first_token_time: int | None = None
         self.second_token_time: int | None = None  # exact only in virtual time
         self.last_token_time = arrival_time
+        self.finish_time: int | None = None
         self.due_time = arrival_time  # when its next token takes effect
         self.in_step = False
         self.coast_until = 0  # up to this length, its tokens come at the nominal gap and need no scheduling
@@ -109,6 +122,10 @@ class Sequence:
     def num_output_tokens(self) -> int:
         return self.num_tokens - self.num_prompt_tokens
 
+    @property
+    def awaits_handoff(self) -> bool:
+        return self.remote_prefill and self.activation_time is None
+
     def output_token_ids(self, start: int = 0, stop: int | None = None) -> list[int]:
         stop = self.num_output_tokens if stop is None else stop
         return self.tokens.token_ids[self.num_prompt_tokens + start : self.num_prompt_tokens + stop].tolist()
@@ -118,7 +135,7 @@ class Sequence:
         while self.planned_finish_reason is None and self.num_planned_tokens < self.num_tokens + count:
             room = self.num_prompt_tokens + self.max_tokens - self.num_planned_tokens
             token_ids, reason = self._plan.take(min(count, room))
-            self.tokens.token_ids.extend(token_ids)
+            self.tokens.extend(token_ids)
             self.num_planned_tokens += len(token_ids)
             if reason or len(token_ids) == room:
                 self.planned_finish_reason = reason or FinishReason.LENGTH

@@ -1,13 +1,39 @@
 """Settings of the scheduler and of the latency models."""
 
-from typing import Literal, Self
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, Field, model_validator
+from pydantic import AfterValidator, AliasChoices, BaseModel, Field, field_validator, model_validator
 
 from engine.duration import Duration
+from kvcache.settings import Bandwidth
+
+EngineType = Literal["vllm", "sglang", "trtllm"]
+Calculator = Literal["constant", "per-token", "linear", "fixed", "polynomial", "profile"]
+_MOST_DRAFTS = 64
+
+
+def _check_speedup(value: float) -> float:
+    if not (value == 0 or 1e-4 <= value <= 1e9):
+        raise ValueError("expected a ratio between 0.0001 and 1e9")
+    return value or 1.0  # to NVIDIA Dynamo, 0 means unscaled
+
+
+_Speedup = Annotated[float, AfterValidator(_check_speedup)]
+
+
+class SpeculativeConfig(BaseModel, frozen=True):
+    """Of vLLM's `--speculative-config`, the part that means something without a model."""
+
+    num_speculative_tokens: int = Field(default=1, ge=1, le=_MOST_DRAFTS)
 
 
 class SchedulerSettings(BaseModel, frozen=True, title="Scheduler"):
+    engine_type: EngineType = Field(default="vllm", description="Whose scheduler and cache to simulate.")
+    worker_type: Literal["aggregated", "prefill", "decode"] = Field(
+        default="aggregated",
+        description="A prefill worker stops at one token. A decode worker receives every prompt's KV.",
+    )
     max_num_seqs: int = Field(default=256, ge=1, description="Most sequences that run at once.")
     max_num_batched_tokens: int | None = Field(
         default=None,
@@ -26,10 +52,48 @@ class SchedulerSettings(BaseModel, frozen=True, title="Scheduler"):
         description="Under fcfs, whether the newest running request is preempted, as in vLLM, or the oldest.",
     )
     max_loras: int = Field(default=1, ge=1, description="Most adapters among the running requests.")
+    num_speculative_tokens: int = Field(
+        default=0,
+        ge=0,
+        le=_MOST_DRAFTS,
+        validation_alias=AliasChoices("num_speculative_tokens", "aic_nextn"),
+        description="Tokens drafted for each decode.",
+    )
+    speculative_config: SpeculativeConfig | None = Field(
+        default=None, description="vLLM's JSON, of which only num_speculative_tokens is read."
+    )
+    speculative_accept_rates: list[Annotated[float, Field(ge=0, le=1)]] = Field(
+        default=[0.85, 0.3],
+        validation_alias=AliasChoices("speculative_accept_rates", "aic_nextn_accept_rates"),
+        description="Chance of each drafted token, if those before it were accepted. Missing ones are 0.",
+    )
+    schedule_policy: Literal["fifo", "fcfs", "lpm"] = Field(
+        default="fifo", description="sglang: admit in order of arrival, or the longest prefix match first."
+    )
+    max_prefill_tokens: int = Field(default=16_384, ge=1, description="sglang: most prompt tokens in a pass.")
+    chunked_prefill_size: int = Field(default=8192, ge=-1, description="sglang: size of a chunk. -1 turns them off.")
+    clip_max_new_tokens: int = Field(
+        default=4096, ge=0, description="sglang: most output that admission expects of one request."
+    )
+    schedule_conservativeness: float = Field(
+        default=1.0, ge=0, le=1e6, description="sglang: scales the memory set aside for running requests."
+    )
+
+    @field_validator("speculative_accept_rates", mode="before")
+    @classmethod
+    def _split_at_commas(cls, value: Any) -> Any:
+        return [rate for item in value for rate in str(item).split(",") if rate] if isinstance(value, list) else value
+
+    @property
+    def accept_rates(self) -> list[float]:
+        """One for each drafted token."""
+        config = self.speculative_config
+        count = self.num_speculative_tokens or (config.num_speculative_tokens if config else 0)
+        return [] if self.worker_type == "prefill" else (self.speculative_accept_rates + [0.0] * count)[:count]
 
 
 class LatencySettings(BaseModel, frozen=True, title="Latency"):
-    latency_calculator: Literal["", "constant", "per-token", "linear", "polynomial"] = Field(
+    latency_calculator: Literal["", Calculator] = Field(
         default="", description="How time is charged. Unset, it follows from the other latency settings."
     )
     time_to_first_token: Duration = Field(default=0, description="constant: prefill time, whatever the prompt.")
@@ -47,6 +111,15 @@ class LatencySettings(BaseModel, frozen=True, title="Latency"):
         default=0, description="Time to receive KV, per prompt token. Not for constant."
     )
     kv_cache_transfer_time_std_dev: Duration = Field(default=0, description="Standard deviation of the whole transfer.")
+    kv_transfer_bandwidth: Bandwidth = Field(
+        default=0, description="GB/s at which KV is received. It adds to the transfer times above; 0 is instant."
+    )
+    kv_transfer_bytes_per_token: int | None = Field(
+        default=None, ge=0, le=2**40, description="What that moves for each token. By default kv-bytes-per-token."
+    )
+    kv_transfer_timing_mode: Literal["full_prompt", "destination_missing"] = Field(
+        default="full_prompt", description="Whether it moves the whole prompt, or what the receiver has not cached."
+    )
     time_factor_under_load: float = Field(
         default=1.0,
         ge=1,
@@ -58,10 +131,15 @@ class LatencySettings(BaseModel, frozen=True, title="Latency"):
     step_time_per_context_token: Duration = Field(
         default=0, description="linear: time per token of context that a pass attends to."
     )
-    speedup_ratio: float = Field(default=1.0, ge=1e-6, le=1e9, description="polynomial: divides the time of a pass.")
-    decode_speedup_ratio: float = Field(
-        default=1.0, ge=1e-6, le=1e9, description="polynomial: divides its decoding part once more."
+    prefill_pass_time: Duration = Field(default=0, description="fixed: what prefilling adds to a pass.")
+    decode_pass_time: Duration = Field(default=0, description="fixed: what decoding adds to a pass.")
+    latency_profile: Path | None = Field(
+        default=None,
+        validation_alias=AliasChoices("latency_profile", "planner_profile_data"),
+        description="profile: an NPZ file of measured prefill and decode times.",
     )
+    speedup_ratio: _Speedup = Field(default=1.0, description="Divides the time of prefill and of decode.")
+    decode_speedup_ratio: _Speedup = Field(default=1.0, description="Divides the time of decode once more.")
 
     @model_validator(mode="after")
     def _check_deviations(self) -> Self:
@@ -72,15 +150,20 @@ class LatencySettings(BaseModel, frozen=True, title="Latency"):
         return self
 
     @property
-    def calculator(self) -> Literal["constant", "per-token", "linear", "polynomial"]:
+    def calculator(self) -> Calculator:
         """The calculator in force."""
         if self.latency_calculator:
             return self.latency_calculator
-        if self.step_overhead or self.step_time_per_token or self.step_time_per_context_token:
-            return "linear"
-        if self.speedup_ratio != 1 or self.decode_speedup_ratio != 1:
-            return "polynomial"
-        return "constant" if self.time_to_first_token else "per-token"
+        given = self._given()
+        for calculator, prefixes in _SELECTED_BY.items():
+            if any(name.startswith(prefixes) for name in given):
+                return calculator
+        return "per-token"
+
+    @property
+    def paces_tokens(self) -> bool:
+        """Whether anything was said about the time of prefill or decode."""
+        return any(not name.startswith("kv_") for name in self.model_fields_set)
 
     @property
     def has_fixed_transfer_time(self) -> bool:
@@ -98,15 +181,27 @@ class LatencySettings(BaseModel, frozen=True, title="Latency"):
 
     def _is_read(self, name: str) -> bool:
         transfer = "kv_cache_transfer_latency" if self.has_fixed_transfer_time else "kv_cache_transfer_time"
-        return name.startswith((transfer, *_READ_BY[self.calculator]))
+        return name.startswith((transfer, "kv_transfer_", "speedup_", "decode_speedup_", *_READ_BY[self.calculator]))
 
     def _given(self) -> list[str]:
         return list(self.model_dump(exclude_defaults=True, exclude={"latency_calculator"}))
 
 
-_READ_BY = {
+# By the beginnings of their names.
+_READ_BY: dict[Calculator, tuple[str, ...]] = {
     "constant": ("time_to_first_token", "inter_token_latency", "time_factor_under_load"),
-    "per-token": ("prefill_", "inter_token_latency", "time_factor_under_load"),
+    "per-token": ("prefill_overhead", "prefill_time", "inter_token_latency", "time_factor_under_load"),
     "linear": ("step_",),
-    "polynomial": ("speedup_ratio", "decode_speedup_ratio"),
+    "fixed": ("prefill_pass_time", "decode_pass_time"),
+    "polynomial": (),
+    "profile": ("latency_profile",),
+}
+# An unset calculator is the first of these with a setting.
+_SELECTED_BY: dict[Calculator, tuple[str, ...]] = {
+    "profile": _READ_BY["profile"],
+    "linear": _READ_BY["linear"],
+    "fixed": _READ_BY["fixed"],
+    "constant": ("time_to_first_token",),
+    "per-token": _READ_BY["per-token"],
+    "polynomial": ("speedup_", "decode_speedup_"),
 }

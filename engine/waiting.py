@@ -1,31 +1,45 @@
 """The queue of sequences that wait for admission."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from heapq import heapify, heappop, heappush
+from itertools import count
 
+from engine.load import Lengths
 from engine.sequence import Sequence
+
+Place = tuple[int, int, Sequence]  # the least goes first
 
 
 class WaitingQueue:
     """One lane per adapter, so that passing over the adapters beyond `max-loras` does not mean visiting their requests.
 
-    A removed sequence stays in its heap until it surfaces or the heap is mostly such leftovers.
+    A vacated place stays in its heap until it surfaces or the heap is mostly such leftovers.
     """
 
     def __init__(self, *, by_priority: bool) -> None:
         self._by_priority = by_priority
-        self._heaps: dict[str | None, list[tuple[int, int, Sequence]]] = {}
-        self._num_requeued = 0
-        self.sequences: set[Sequence] = set()
+        self._heaps: dict[str | None, list[Place]] = {}
+        self._tickets = count(1)
+        self.sequences: dict[Sequence, Place] = {}
         self.lane_lengths: dict[str | None, int] = {}
+        self.to_prefill = Lengths()
+        self.to_decode = Lengths()  # preempted, or prefilled elsewhere
 
     def add(self, seq: Sequence) -> None:
-        self._push(seq, seq.priority if self._by_priority else 0)
+        seq.order = next(self._tickets)
+        self.insert((seq.priority if self._by_priority else 0, seq.order, seq))
 
     def requeue(self, seq: Sequence) -> None:
         """Take back a preempted sequence: at the front, or under `priority` in its place."""
-        self._num_requeued += 1
-        self._push(seq, seq.priority if self._by_priority else -self._num_requeued)
+        self.insert((seq.priority if self._by_priority else -next(self._tickets), seq.order, seq))
+
+    def insert(self, place: Place) -> None:
+        seq = place[2]
+        lane = seq.lora_name
+        heappush(self._heaps.setdefault(lane, []), place)
+        self.lane_lengths[lane] = self.lane_lengths.get(lane, 0) + 1
+        self.sequences[seq] = place
+        self._lengths_of(seq).add(seq.num_tokens)
 
     def peek(self, adapters: Iterable[str] | None = None) -> Sequence | None:
         """The first in line; with `adapters`, the first that uses one of those or none."""
@@ -37,23 +51,29 @@ class WaitingQueue:
                 first = heaps[lane][0]
         return first[2] if first else None
 
-    def remove(self, seq: Sequence) -> None:
-        """Take out the first in its lane, or any sequence that will never come back."""
-        lane, waiting = seq.lora_name, self.sequences
-        waiting.remove(seq)
+    def remove(self, seq: Sequence) -> Place:
+        lane, places = seq.lora_name, self.sequences
+        vacated = places.pop(seq)
+        self._lengths_of(seq).remove(seq.num_tokens)
         self.lane_lengths[lane] = length = self.lane_lengths[lane] - 1
         if not length:
             del self._heaps[lane], self.lane_lengths[lane]
-            return
+            return vacated
         heap = self._heaps[lane]
-        while heap[0][2] not in waiting:
+        while places.get(heap[0][2]) is not heap[0]:
             heappop(heap)
         if len(heap) > 2 * length:
-            heap[:] = [entry for entry in heap if entry[2] in waiting]
+            heap[:] = [place for place in heap if places.get(place[2]) is place]
             heapify(heap)
+        return vacated
 
-    def _push(self, seq: Sequence, rank: int) -> None:
-        lane = seq.lora_name
-        heappush(self._heaps.setdefault(lane, []), (rank, seq.order, seq))
-        self.lane_lengths[lane] = self.lane_lengths.get(lane, 0) + 1
-        self.sequences.add(seq)
+    def sort(self, key: Callable[[Sequence], float]) -> None:
+        """Stably, and within each priority. `key` is shown the sequences in their present order."""
+        in_line = [seq for *_, seq in sorted(self.sequences.values())]
+        for seq in in_line:
+            self.remove(seq)
+        for seq in sorted(in_line, key=key):
+            self.add(seq)
+
+    def _lengths_of(self, seq: Sequence) -> Lengths:
+        return self.to_decode if seq.num_preemptions or seq.remote_prefill else self.to_prefill

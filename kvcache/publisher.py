@@ -26,14 +26,14 @@ def is_bind_endpoint(endpoint: str) -> bool:
     return "*" in endpoint or "::" in endpoint or endpoint.startswith(("ipc://", "inproc://"))
 
 
-def attach(socket: zmq.Socket[bytes], endpoint: str, *, bind: bool) -> None:
+def attach(socket: zmq.Socket[bytes], endpoint: str, *, bind: bool, purpose: str = "KV event") -> None:
     socket.ipv6 = "[" in endpoint
     try:
         socket.bind(endpoint) if bind else socket.connect(endpoint)
     except zmq.ZMQError as error:
         action = "bind" if bind else "connect to"
         raise EndpointError(
-            f"cannot {action} the KV event endpoint {endpoint}: {zmq.strerror(error.errno or 0)}"
+            f"cannot {action} the {purpose} endpoint {endpoint}: {zmq.strerror(error.errno or 0)}"
         ) from None
 
 

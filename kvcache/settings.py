@@ -1,10 +1,19 @@
 """Settings of the prefix cache and of its event stream."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field, model_validator
+from pydantic import AfterValidator, AliasChoices, BaseModel, Field, model_validator
 
 HashAlgorithm = Literal["sha256", "sha256_cbor", "xxhash", "xxhash_cbor", "xxh64", "fnv64_cbor"]
+
+
+def _check_bandwidth(value: float) -> float:
+    if not (value == 0 or 1e-6 <= value <= 1e12):
+        raise ValueError("expected 0, or GB/s between 0.000001 and 1e12")
+    return value
+
+
+Bandwidth = Annotated[float, AfterValidator(_check_bandwidth)]  # in GB/s, which is bytes per nanosecond
 
 
 class CacheSettings(BaseModel, frozen=True, title="KV cache"):
@@ -12,9 +21,18 @@ class CacheSettings(BaseModel, frozen=True, title="KV cache"):
         default=None, description="llm-d-inference-sim's name for enable-prefix-caching. It wins if both are given."
     )
     enable_prefix_caching: bool = Field(default=True, description="Reuse the blocks of earlier requests.")
-    block_size: int = Field(default=16, ge=1, le=1 << 20, description="Tokens per block.")
+    block_size: int = Field(
+        default=16,
+        ge=1,
+        le=1 << 20,
+        validation_alias=AliasChoices("block_size", "page_size"),
+        description="Tokens per block. For sglang the default is 1, and for trtllm 32.",
+    )
     kv_cache_size: int | None = Field(
-        default=None, ge=1, description="Usable blocks. By default the dialect's number, or one full context if more."
+        default=None,
+        ge=1,
+        validation_alias=AliasChoices("kv_cache_size", "num_gpu_blocks"),
+        description="Usable blocks. By default the dialect's number, or one full context if more.",
     )
     num_gpu_blocks_override: int | None = Field(
         default=None, ge=2, description="Blocks as vLLM counts them: one is reserved. Wins over kv-cache-size."
@@ -23,6 +41,16 @@ class CacheSettings(BaseModel, frozen=True, title="KV cache"):
         default="sha256", description="Block hash: one of vLLM's four, or llm-d's xxh64 or fnv64_cbor."
     )
     hash_seed: str | None = Field(default=None, description="Seed at the root of every hash chain.")
+    kv_bytes_per_token: int | None = Field(
+        default=None,
+        ge=1,
+        le=2**40,
+        validation_alias=AliasChoices("kv_bytes_per_token", "kv_cache_bytes_per_token"),
+        description="Size of one token's KV, for timing copies. By default from the model's config.",
+    )
+    num_host_blocks: int = Field(default=0, ge=0, description="Blocks of host memory under the GPU's. For vllm.")
+    d2h_bandwidth_gbps: Bandwidth = Field(default=32, description="GB/s from GPU to host. 0 is instant.")
+    h2d_bandwidth_gbps: Bandwidth = Field(default=32, description="GB/s from host to GPU. 0 is instant.")
 
     @model_validator(mode="before")
     @classmethod
@@ -64,4 +92,7 @@ class EventSettings(BaseModel, frozen=True, title="KV events"):
     lora_in_extra_keys: bool = Field(
         default=True,
         description="Put the adapter's name in extra_keys, as vLLM does. Older llm-d routers then miss LoRA blocks.",
+    )
+    forward_pass_metrics_endpoint: str | None = Field(
+        default=None, description="Where to publish the load of each forward pass. Bound or dialled like zmq-endpoint."
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from array import array
+from collections.abc import Collection
 from copy import copy
 
 from kvcache.events import BlockStored
@@ -21,6 +22,12 @@ class TokenBlocks:
         self.hasher = hasher
         self._keys: list[int] = []
         self._link = hasher.root(scope.lora)
+
+    def __len__(self) -> int:
+        return len(self.token_ids)
+
+    def extend(self, token_ids: Collection[int]) -> None:
+        self.token_ids.extend(token_ids)
 
     def keys(self, num_blocks: int) -> list[int]:
         """The keys of at least the first `num_blocks` blocks. The caller must not change the list."""

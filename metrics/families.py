@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from itertools import count, product, takewhile
 
+from engine.factory import EngineSpec
 from metrics.exposition import Histogram, Labels, Registry, Scalar
 
 # fmt: off
@@ -23,9 +24,9 @@ class Families:
 
     def __init__(
         self,
+        spec: EngineSpec,
         model_name: str,
         engine_index: int,
-        max_model_len: int,
         cache_config: Labels,
         finish_reasons: Iterable[str] = FINISH_REASONS,
     ) -> None:
@@ -34,9 +35,12 @@ class Families:
         self._labels = self._model_label | {"engine": str(engine_index)}
         self._declare_state({**cache_config, "engine": str(engine_index)})
         self._declare_token_counters(finish_reasons)
-        self._declare_request_sizes(max_model_len)
+        self._declare_request_sizes(spec.max_model_len)
         self._declare_latencies()
         self._declare_frontend()
+        if num_positions := len(spec.scheduler.accept_rates):
+            self._declare_speculation(num_positions)
+        self._declare_engine_type(spec)
 
     def _declare_state(self, cache_config: Labels) -> None:
         self.running = self._gauge("num_requests_running", "Requests in the running batch.")
@@ -149,6 +153,40 @@ class Families:
 
         self.http_requests: Counter[tuple[str, str, int]] = Counter()  # by route, method and class of status
         declare("http_requests_total", "counter", "HTTP requests.").collect(self._http_samples)
+
+    def _declare_speculation(self, num_positions: int) -> None:
+        positions = list(map(str, range(num_positions)))
+        self.drafts = self._counter("spec_decode_num_drafts", "Drafts.")
+        self.draft_tokens = self._counter("spec_decode_num_draft_tokens", "Drafted tokens.")
+        self.verified_tokens = self._counter("spec_decode_num_verified_tokens", "Drafted tokens that were verified.")
+        self.accepted_tokens = self._counter("spec_decode_num_accepted_tokens", "Drafted tokens that were accepted.")
+        self.verified_by_position, self.accepted_by_position = (
+            self._by_label(
+                f"spec_decode_num_{kind}_tokens_per_pos_total", f"Tokens {kind}, by place.", position=positions
+            )
+            for kind in ("verified", "accepted")
+        )
+
+    def _declare_engine_type(self, spec: EngineSpec) -> None:
+        """What llm-d's router reads from SGLang or TensorRT-LLM."""
+        size, num_blocks = spec.cache.block_size, spec.num_stated_blocks
+
+        def gauge(name: str, summary: str, value: Scalar, **labels: str) -> None:
+            self.registry.family(name, "gauge", summary).scalar(self._model_label | labels, value)
+
+        if spec.scheduler.engine_type == "sglang":
+            names = "sglang:num_queue_reqs", "sglang:num_running_reqs", "sglang:token_usage"
+            config = {"page_size": str(size), "num_pages": str(num_blocks)}
+            gauge("sglang:cache_config_info", "The cache's configuration, in the labels.", Scalar(1), **config)
+        elif spec.scheduler.engine_type == "trtllm":
+            names = "trtllm_num_requests_waiting", "trtllm_num_requests_running", "trtllm_kv_cache_utilization"
+            gauge("trtllm_kv_cache_tokens_per_block", "Tokens in a KV block.", Scalar(size))
+            gauge("trtllm_kv_cache_max_blocks", "KV blocks.", Scalar(num_blocks))
+        else:
+            return
+        gauge(names[0], "Requests that wait for admission.", self.waiting)
+        gauge(names[1], "Requests in the running batch.", self.running)
+        gauge(names[2], "Share of the KV cache that requests hold, from 0 to 1.", self.kv_cache_usage)
 
     def _http_samples(self) -> Iterable[tuple[Labels, float]]:
         for (route, method, status_class), total in self.http_requests.items():

@@ -1,12 +1,13 @@
 """Feeds the metric families from what the engine reports, counting each thing when vLLM counts it."""
 
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Iterable
 
 from engine.core import Engine
 from engine.duration import SECOND
 from engine.results import StepResult
 from engine.sequence import Sequence
+from engine.speculation import DraftStats
 from metrics.families import Families
 
 _MEDIA_CACHE_ITEMS = 4096
@@ -29,8 +30,13 @@ class Recorder:
             families.iteration_tokens.observe(num_tokens, times)
         for passes in result.passes:
             families.preemptions.value += len(passes.batch.preempted)
-            for seq in passes.batch.admitted:
-                self._record_admission(seq)
+            if len(passes.times) > 1:
+                for gap, times in Counter(passes.times[1:]).items():
+                    families.inter_token_latency.observe(gap / SECOND, times * len(passes.batch.scheduled))
+        for seq in result.admitted:
+            self._record_admission(seq)
+        if result.drafts:
+            self._record_drafts(result.drafts)
         for seq in result.first_tokens:
             self._record_first_token(seq, now)
 
@@ -88,10 +94,19 @@ class Recorder:
             families.prefix_cache_queries.value += seq.num_prompt_tokens
             families.prefix_cache_hits.value += num_local
             families.cached_tokens_by_source["device"].value += num_local
-        if seq.num_external_tokens:
-            families.external_queries.value += seq.num_external_tokens
+        if seq.num_external_tokens or self._engine.scheduler.has_host_tier:
+            families.external_queries.value += seq.num_prompt_tokens - num_local
             families.external_hits.value += seq.num_external_tokens
-            families.cached_tokens_by_source["p2p"].value += seq.num_external_tokens
+            families.cached_tokens_by_source["p2p" if seq.remote_prefill else "host"].value += seq.num_external_tokens
+
+    def _record_drafts(self, drafts: DraftStats) -> None:
+        families = self._families
+        families.drafts.value += drafts.num_drafts
+        families.draft_tokens.value = families.verified_tokens.value = families.draft_tokens.value + sum(drafts.drafted)
+        families.accepted_tokens.value += sum(drafts.accepted)
+        for position, (num_drafted, num_accepted) in enumerate(zip(drafts.drafted, drafts.accepted, strict=True)):
+            families.verified_by_position[str(position)].value += num_drafted
+            families.accepted_by_position[str(position)].value += num_accepted
 
     def _record_first_token(self, seq: Sequence, now: int) -> None:
         families, by_source = self._families, self._families.prompt_tokens_by_source

@@ -1,99 +1,138 @@
 """Totals and distributions, under the names of NVIDIA Dynamo's replay."""
 
-import math
-from bisect import bisect_right
 from collections import Counter
-from collections.abc import Mapping
-from itertools import accumulate
-from operator import mul
+from typing import Any, get_args
 
-from engine.duration import MILLISECOND
-from replay.results import Results
+from replay.distributions import Distribution
+from replay.results import RequestRecord, Results, Status
+from replay.settings import SlaSettings
 
 FORMAT_VERSION = 1
-Report = dict[str, float | None]
+Report = dict[str, Any]
 
-_QUANTILES = {"min": 0, "median": 0.5, "p75": 0.75, "p90": 0.9, "p95": 0.95, "p99": 0.99, "max": 1}
+LATENCY_TITLES = {
+    "ttft": "Time to first token",
+    "tpot": "Time per output token",
+    "itl": "Between tokens",
+    "e2e_latency": "End to end",
+}
+TABLE_STATISTICS = ("mean", "median", "p90", "p99")
 
 
-def summarize(results: Results, wall_time_s: float) -> Report:
-    statuses = Counter(record.terminal_status for record in results.requests)
-    completed = [record for record in results.requests if record.terminal_status == "completed"]
+def latencies(results: Results) -> dict[str, Distribution]:
+    """In milliseconds. The gaps between tokens are those of all requests, and the rest those of completed ones."""
+    completed = [record for record in results.requests() if record.terminal_status == "completed"]
+    return {
+        "ttft": Distribution.of(record.ttft_ms for record in completed),
+        "ttst": Distribution.of(record.ttst_ms for record in completed),
+        "tpot": Distribution.of(record.itl_ms for record in completed),
+        "itl": results.token_gaps.in_milliseconds(),
+        "e2e_latency": Distribution.of(record.e2e_latency_ms for record in completed),
+    }
+
+
+def summarize(results: Results, sla: SlaSettings, wall_time_s: float) -> Report:
+    requests = results.requests()
+    statuses = Counter(record.terminal_status for record in requests)
+    completed = [record for record in requests if record.terminal_status == "completed"]
     num_input, num_output = sum(r.input_length for r in completed), sum(r.output_length for r in completed)
-    duration_ms = max(record.last_token_ms or 0 for record in results.requests)
+    duration_ms = max(
+        (r.terminal_time_ms if r.terminal_status == "completed" else r.last_token_ms) or 0.0 for r in requests
+    )
     seconds = duration_ms / 1000
     report: Report = {
         "format_version": FORMAT_VERSION,
-        "num_requests": len(results.requests),
-        **{f"{status}_requests": statuses[status] for status in ("completed", "cancelled", "rejected")},
+        "num_requests": len(requests),
+        **{f"{status}_requests": statuses[status] for status in get_args(Status)},
         "total_input_tokens": num_input,
         "total_output_tokens": num_output,
+        "processed_tokens": num_input + num_output,
         "num_steps": results.num_steps,
         "num_preemptions": results.num_preemptions,
         "duration_ms": duration_ms,
-        "wall_time_ms": wall_time_s * 1000,
-        "decode_worker_seconds": seconds * results.num_workers,
         "request_throughput_rps": _ratio(len(completed), seconds),
         "input_throughput_tok_s": _ratio(num_input, seconds),
         "output_throughput_tok_s": _ratio(num_output, seconds),
         "total_throughput_tok_s": _ratio(num_input + num_output, seconds),
-        "prefix_cache_reused_ratio": _ratio(sum(r.reused_tokens for r in completed), num_input),
+        "prefix_cache_reused_ratio": _ratio(sum(r.reused_input_tokens for r in completed), num_input),
         "first_admission_prefix_cache_reused_ratio": _ratio(
-            sum(r.first_admission_reused_tokens for r in completed), num_input
+            sum(r.first_admission_reused_input_tokens for r in completed), num_input
         ),
+        **_describe_workers(results, seconds),
+        "wall_time_ms": wall_time_s * 1000,
+        "processed_tokens_per_s": _ratio(num_input + num_output, wall_time_s),
+        "processed_output_tokens_per_s": _ratio(num_output, wall_time_s),
     }
-    samples: dict[str, Counter[float]] = {name: Counter() for name in ("ttft", "ttst", "tpot", "e2e_latency")}
-    for record in completed:
-        first, last = record.first_token_ms or 0, record.last_token_ms or 0
-        samples["ttft"][first - record.arrival_ms] += 1
-        samples["e2e_latency"][last - record.arrival_ms] += 1
-        if record.second_token_ms is not None:
-            samples["ttst"][record.second_token_ms - first] += 1
-            samples["tpot"][(last - first) / (record.output_length - 1)] += 1
-    for name, counts in samples.items():
-        report |= _describe(f"{name}_ms", counts)
-    gaps_ms = {gap / MILLISECOND: times for gap, times in results.token_gaps.items()}
-    rates = {1000 / gap: times for gap, times in gaps_ms.items() if gap}
-    return report | _describe("itl_ms", gaps_ms) | _describe("output_token_throughput_per_user", rates)
+    if sla.is_set:
+        good = [record for record in completed if _meets(record, sla)]
+        report["goodput_completed_requests"] = len(good)
+        report["goodput_request_throughput_rps"] = _ratio(len(good), seconds)
+        report["goodput_output_throughput_tok_s"] = _ratio(sum(record.output_length for record in good), seconds)
+    distributions = latencies(results)
+    for name, distribution in distributions.items():
+        report |= {f"num_{name}_samples": len(distribution)} | distribution.describe(f"{name}_ms")
+    return report | distributions["itl"].rates().describe("output_token_throughput_per_user")
 
 
-def _ratio(amount: float, total: float) -> float | None:
-    return amount / total if total else None
+def _describe_workers(results: Results, seconds: float) -> Report:
+    """Aggregated workers count as decode workers."""
+    report: Report = {"prefill_gpus_per_worker": 0, "prefill_worker_seconds": 0.0}
+    for pool in results.pools:
+        role = "prefill" if pool.role == "prefill" else "decode"
+        report |= {f"{role}_gpus_per_worker": pool.spec.num_gpus, f"{role}_worker_seconds": seconds * len(pool.workers)}
+    engines = [worker.engine for pool in results.pools for worker in pool.workers]
+    num_gpus = sum(pool.spec.num_gpus * len(pool.workers) for pool in results.pools)
+    return report | {
+        "num_gpus": num_gpus,
+        "gpu_hours": num_gpus * seconds / 3600,
+        "committed_prefill_tokens": sum(engine.scheduler.num_committed_prefill_tokens for engine in engines),
+        "kv_eviction_policy": "lru",
+        "power_w": None,  # not simulated
+        "power_coverage": None,
+    }
 
 
-def _describe(name: str, counts: Mapping[float, int]) -> Report:
-    """A percentile is the sample at the nearest rank, and the deviation is that of the population."""
-    if not counts:
-        return dict.fromkeys(f"{statistic}_{name}" for statistic in ("mean", "std", *_QUANTILES))
-    values = sorted(counts)
-    weights = [counts[value] for value in values]
-    ranks = list(accumulate(weights))
-    mean = math.fsum(map(mul, values, weights)) / ranks[-1]
-    variance = math.fsum(map(mul, [(value - mean) ** 2 for value in values], weights)) / ranks[-1]
-    described: Report = {f"mean_{name}": mean, f"std_{name}": math.sqrt(variance)}
-    for statistic, share in _QUANTILES.items():
-        described[f"{statistic}_{name}"] = values[bisect_right(ranks, math.floor((ranks[-1] - 1) * share + 0.5))]
-    return described
+def _meets(record: RequestRecord, sla: SlaSettings) -> bool:
+    bounds = (record.ttft_ms, sla.sla_ttft_ms), (record.itl_ms, sla.sla_itl_ms), (record.e2e_latency_ms, sla.sla_e2e_ms)
+    return all(value is None or limit is None or value <= limit for value, limit in bounds)
+
+
+def _ratio(amount: float, total: float) -> float:
+    return amount / total if total else 0.0
+
+
+def headline(report: Report) -> dict[str, str]:
+    counts = {
+        "Completed requests": "completed_requests",
+        "Cancelled requests": "cancelled_requests",
+        "Rejected requests": "rejected_requests",
+        **({"Incomplete requests": "incomplete_requests"} if report["incomplete_requests"] else {}),
+        **({"Within the SLA": "goodput_completed_requests"} if "goodput_completed_requests" in report else {}),
+        "Prompt tokens": "total_input_tokens",
+        "Output tokens": "total_output_tokens",
+        "Forward passes": "num_steps",
+        "Preemptions": "num_preemptions",
+    }
+    return {title: f"{report[key]:,}" for title, key in counts.items()} | {
+        "Prefix cache hit rate": f"{report['first_admission_prefix_cache_reused_ratio']:.1%}",
+        "Output tokens a second": f"{report['output_throughput_tok_s']:,.1f}",
+        "Simulated time": f"{report['duration_ms'] / 1000:,.3f} s",
+    }
+
+
+def latency_rows(report: Report) -> dict[str, list[str]]:
+    def show(value: float | None) -> str:
+        return "-" if value is None else f"{value:,.1f}"
+
+    return {
+        title: [show(report[f"{statistic}_{name}_ms"]) for statistic in TABLE_STATISTICS]
+        for name, title in LATENCY_TITLES.items()
+    }
 
 
 def as_table(report: Report) -> str:
-    def show(key: str, form: str, scale: float = 1) -> str:
-        return "-" if (value := report[key]) is None else format(value * scale, form)
-
-    totals = {
-        "Completed requests": show("completed_requests", ","),
-        "Cancelled requests": show("cancelled_requests", ","),
-        "Rejected requests": show("rejected_requests", ","),
-        "Prompt tokens": show("total_input_tokens", ","),
-        "Output tokens": show("total_output_tokens", ","),
-        "Prefix cache hit rate": show("first_admission_prefix_cache_reused_ratio", ".1%"),
-        "Forward passes": show("num_steps", ","),
-        "Preemptions": show("num_preemptions", ","),
-        "Simulated time": show("duration_ms", ",.3f", 0.001) + " s",
-    }
-    statistics = ("mean", "median", "p90", "p99")
-    lines = [f"{name:<24}{value:>14}" for name, value in totals.items()]
-    lines += ["", f"{'Latency in ms':<24}" + "".join(f"{statistic:>14}" for statistic in statistics)]
-    for title, name in (("Time to first token", "ttft"), ("Between tokens", "itl"), ("End to end", "e2e_latency")):
-        lines.append(f"{title:<24}" + "".join(f"{show(f'{stat}_{name}_ms', ',.1f'):>14}" for stat in statistics))
-    return "\n".join(lines)
+    rows = {title: [value] for title, value in headline(report).items()}
+    rows |= {"": [], "Latency in ms": list(TABLE_STATISTICS)} | latency_rows(report)
+    return "\n".join(
+        (f"{title:<24}" + "".join(f" {cell:>13}" for cell in cells)).rstrip() for title, cells in rows.items()
+    )

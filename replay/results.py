@@ -1,71 +1,118 @@
 """What a replay keeps: a record of each request, and counts of everything finer."""
 
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from engine.duration import MILLISECOND
 from engine.results import StepResult
-from engine.sequence import FinishReason, Sequence
-from replay.trace import Turn
+from replay.distributions import GapHistogram
+from replay.requests import Request
+from replay.workers import Pool
+
+Status = Literal["completed", "cancelled", "rejected", "incomplete"]
 
 
 class RequestRecord(NamedTuple):
-    """Times count from the first arrival. The fields are the keys of `--report-jsonl`."""
+    """The fields are the keys of `--report-jsonl`."""
 
-    id: str
+    uuid: str
     session_id: str | None
-    terminal_status: Literal["completed", "cancelled", "rejected"]
-    arrival_ms: float
+    turn_index: int
+    terminal_status: Status
     input_length: int
-    output_length: int = 0
-    worker: int | None = None
-    admission_ms: float | None = None
-    first_token_ms: float | None = None
-    second_token_ms: float | None = None
-    last_token_ms: float | None = None
-    first_admission_reused_tokens: int = 0
-    reused_tokens: int = 0
-    num_preemptions: int = 0
+    requested_output_length: int
+    output_length: int
+    arrival_time_ms: float
+    first_admit_ms: float | None
+    first_token_ms: float | None
+    last_token_ms: float | None
+    terminal_time_ms: float | None
+    ttft_ms: float | None
+    ttst_ms: float | None
+    itl_ms: float | None
+    e2e_latency_ms: float | None
+    reused_input_tokens: int
+    first_admission_reused_input_tokens: int
+    num_preemptions: int
+    decode_worker_idx: int | None
+    prefill_worker_idx: int | None = None
+    prefill_admit_ms: float | None = None
+    source_held_ms: float | None = None
+    destination_reserved_ms: float | None = None
+    destination_activated_ms: float | None = None
+    source_released_ms: float | None = None
+    decode_reused_input_tokens: int | None = None
 
 
 class Results:
-    def __init__(self, start: int, num_workers: int) -> None:
-        self._start = start
-        self.num_workers = num_workers
-        self.requests: list[RequestRecord] = []  # in the order in which their ends were seen
-        self.token_gaps: dict[int, int] = {}  # how often each occurred
+    def __init__(self, pools: Sequence[Pool]) -> None:
+        self.pools = pools
+        self.token_gaps = GapHistogram()
         self.num_steps = 0
         self.num_preemptions = 0
+        self._requests: list[tuple[int, int, RequestRecord]] = []
+
+    def requests(self) -> list[RequestRecord]:
+        """In order of arrival."""
+        self._requests.sort()
+        return [record for *_, record in self._requests]
 
     def add_step(self, result: StepResult) -> None:
-        gaps = self.token_gaps
-        for gap, times in result.token_gaps.items():
-            gaps[gap] = gaps.get(gap, 0) + times
+        if result.token_gaps:
+            self.token_gaps.add_counts(result.token_gaps)
+        if result.drafts:  # the tokens of a burst come at once
+            self.token_gaps.add([0], sum(result.drafts.accepted))
         for passes in result.passes:
-            self.num_steps += len(passes.ends)
+            self.num_steps += len(passes.times)
             self.num_preemptions += len(passes.batch.preempted)
+            if len(passes.times) > 1:
+                self.token_gaps.add(passes.times[1:], len(passes.batch.scheduled))
 
-    def add_rejection(self, turn: Turn, time: int) -> None:
-        arrival_ms = (time - self._start) / MILLISECOND
-        self.requests.append(RequestRecord(turn.id, turn.session_id, "rejected", arrival_ms, turn.prompt.length))
-
-    def add_request(self, turn: Turn, seq: Sequence, worker: int) -> None:
+    def add(self, request: Request, status: Status, end_time: int | None) -> None:
+        turn, arrival, source, sink = request.turn, request.arrival_time, request.source, request.sink
+        is_disaggregated = len(self.pools) > 1
+        prefill = source if is_disaggregated else sink
+        num_tokens = min(sink.num_output_tokens, turn.output.length) if sink else 0
+        first, second, last = (
+            (sink.first_token_time, sink.second_token_time, sink.last_token_time) if sink and num_tokens else [None] * 3
+        )
         record = RequestRecord(
             turn.id,
             turn.session_id,
-            "cancelled" if seq.finish_reason is FinishReason.ABORT else "completed",
-            (seq.arrival_time - self._start) / MILLISECOND,
-            seq.num_prompt_tokens,
-            seq.num_output_tokens,
-            worker,
-            self._ms(seq.scheduled_time),
-            self._ms(seq.first_token_time),
-            self._ms(seq.second_token_time),
-            self._ms(seq.last_token_time if seq.num_output_tokens else None),
-            seq.num_cached_tokens,
-            seq.num_reused_tokens,
-            seq.num_preemptions,
+            turn.index,
+            status,
+            turn.prompt.length,
+            turn.output.length,
+            num_tokens,
+            arrival / MILLISECOND,
+            _ms(prefill.scheduled_time if prefill else None),
+            _ms(first),
+            _ms(last),
+            _ms(end_time),
+            _ms(first, arrival),
+            _ms(second, first or 0),
+            _ms(last, first or 0, num_tokens - 1) if num_tokens > 1 else None,
+            _ms(last, arrival),
+            prefill.num_reused_tokens if prefill else 0,
+            prefill.num_cached_tokens if prefill else 0,
+            sum([leg.num_preemptions for leg in (source, sink) if leg]),
+            sink.worker.index if sink else None,
         )
-        self.requests.append(record)
+        if source:
+            record = record._replace(
+                prefill_worker_idx=source.worker.index,
+                prefill_admit_ms=_ms(source.scheduled_time),
+                source_held_ms=_ms(source.first_token_time),
+                source_released_ms=_ms(request.release_time),
+            )
+        if sink and is_disaggregated:
+            record = record._replace(
+                destination_reserved_ms=_ms(sink.scheduled_time),
+                destination_activated_ms=_ms(sink.activation_time),
+                decode_reused_input_tokens=sink.num_cached_tokens - sink.num_external_tokens,
+            )
+        self._requests.append((arrival, turn.number, record))
 
-    def _ms(self, time: int | None) -> float | None:
-        return None if time is None else (time - self._start) / MILLISECOND
+
+def _ms(time: int | None, since: int = 0, num_parts: int = 1) -> float | None:
+    return None if time is None else (time - since) / (MILLISECOND * num_parts)

@@ -1,13 +1,15 @@
 """Choosing a request's worker."""
 
+import math
 from collections import Counter
-from itertools import cycle
+from itertools import cycle, islice, takewhile
 from random import Random
 
+from engine.factory import EngineSpec
 from engine.results import StepResult
 from engine.sequence import Sequence
 from kvcache.events import BlockRemoved, BlockStored
-from replay.settings import RouterMode
+from replay.settings import ClusterSettings, RouterConfig
 
 
 class Router:
@@ -47,32 +49,39 @@ class _WorkerView:
     """What a router can know of a worker: its KV events, and the requests that it was sent."""
 
     def __init__(self) -> None:
-        self.cached: Counter[int] = Counter()
+        self.cached: dict[str, Counter[int]] = {"GPU": Counter(), "CPU": Counter()}
         self.active: Counter[int] = Counter()
+        self.num_requests = 0
+        self.num_partial_blocks = 0
         self.prefills: dict[Sequence, int] = {}  # tokens still thought to need computing
+        self.num_prefill_tokens = 0
 
 
 class KVRouter(Router):
-    """NVIDIA Dynamo's cost: the blocks that the worker would have to prefill, plus those that it would hold."""
+    """NVIDIA Dynamo's cost: the blocks that the worker would have to prefill, plus those that it would hold.
 
-    observes = needs_events = True
+    For prefill workers only the first counts, and for decode workers only the second.
+    """
 
-    def __init__(self, num_workers: int, block_size: int, rng: Random) -> None:
+    observes = True
+
+    def __init__(self, config: RouterConfig, spec: EngineSpec, num_workers: int, rng: Random) -> None:
+        self._config = config
         self._views = [_WorkerView() for _ in range(num_workers)]
-        self._block_size = block_size
+        self._block_size = spec.cache.block_size
         self._rng = rng
+        self.needs_events = self._prefills = spec.scheduler.worker_type != "decode"
+        self._decodes = spec.scheduler.worker_type != "prefill"
 
     def choose(self, seq: Sequence) -> int:
-        keys, size = self._keys(seq), self._block_size
-        uncached = [seq.num_prompt_tokens - _prefix_length(keys, view.cached) * size for view in self._views]
-        costs = [
-            (sum(view.prefills.values()) + num_tokens) / size + len(view.active) - _prefix_length(keys, view.active)
-            for view, num_tokens in zip(self._views, uncached, strict=True)
-        ]
-        least = min(costs)
-        worker = self._rng.choice([index for index, cost in enumerate(costs) if cost == least])
-        self._views[worker].prefills[seq] = uncached[worker]
-        self._views[worker].active.update(keys)
+        keys = self._keys(seq)
+        worker = self._pick([self._cost(view, keys, seq.num_prompt_tokens) for view in self._views])
+        view = self._views[worker]
+        view.prefills[seq] = seq.num_prompt_tokens - _count_known(keys, view.cached["GPU"]) * self._block_size
+        view.num_prefill_tokens += view.prefills[seq]
+        view.num_requests += 1
+        view.num_partial_blocks += seq.num_prompt_tokens % self._block_size > 0
+        view.active.update(keys)
         return worker
 
     def observe(self, worker: int, result: StepResult) -> None:
@@ -80,21 +89,43 @@ class KVRouter(Router):
         for _, events in result.kv_events:
             for event in events:
                 if isinstance(event, BlockStored):
-                    view.cached.update(event.block_hashes)
+                    view.cached[event.medium].update(event.block_hashes)
                 elif isinstance(event, BlockRemoved):
-                    _discard(view.cached, event.block_hashes)
+                    _discard(view.cached[event.medium], event.block_hashes)
         for seq in result.first_tokens + result.finished:
-            view.prefills.pop(seq, None)
+            view.num_prefill_tokens -= view.prefills.pop(seq, 0)
         for seq in result.finished:
+            view.num_requests -= 1
+            view.num_partial_blocks -= seq.num_prompt_tokens % self._block_size > 0
             _discard(view.active, self._keys(seq))
+
+    def _cost(self, view: _WorkerView, keys: list[int], num_tokens: int) -> float:
+        config = self._config
+        cost = config.decode_active_request_weight * view.num_requests
+        if self._prefills:
+            on_device = _count_known(keys, view.cached["GPU"])
+            on_host = _count_known(keys, view.cached["CPU"], on_device) if view.cached["CPU"] else 0
+            credit = config.overlap_score_credit * on_device + config.host_cache_hit_weight * on_host
+            cost += config.prefill_load_scale * max(
+                0, (view.num_prefill_tokens + num_tokens) / self._block_size - credit
+            )
+        if self._decodes:
+            cost += len(view.active) + view.num_partial_blocks + len(keys) - _count_known(keys, view.active)
+        return cost
+
+    def _pick(self, costs: list[float]) -> int:
+        least = min(costs)
+        if spread := (max(costs) - least) * self._config.router_temperature:
+            return self._rng.choices(range(len(costs)), [math.exp((least - cost) / spread) for cost in costs])[0]
+        return self._rng.choice([index for index, cost in enumerate(costs) if cost == least])
 
     def _keys(self, seq: Sequence) -> list[int]:
         num_blocks = seq.num_prompt_tokens // self._block_size
         return seq.tokens.keys(num_blocks)[:num_blocks]
 
 
-def _prefix_length(keys: list[int], known: Counter[int]) -> int:
-    return next((index for index, key in enumerate(keys) if key not in known), len(keys))
+def _count_known(keys: list[int], known: Counter[int], start: int = 0) -> int:
+    return len(list(takewhile(known.__contains__, islice(keys, start, None))))
 
 
 def _discard(counts: Counter[int], keys: list[int]) -> None:
@@ -103,7 +134,9 @@ def _discard(counts: Counter[int], keys: list[int]) -> None:
             counts[key] = left
 
 
-def create_router(mode: RouterMode, num_workers: int, block_size: int, rng: Random) -> Router:
-    if mode == "kv_router":
-        return KVRouter(num_workers, block_size, rng)
-    return LeastLoadedRouter(num_workers) if mode == "least_loaded" else Router(num_workers)
+def create_router(settings: ClusterSettings, spec: EngineSpec, num_workers: int, rng: Random) -> Router:
+    if num_workers == 1 or settings.router_mode == "round_robin":
+        return Router(num_workers)
+    if settings.router_mode == "least_loaded":
+        return LeastLoadedRouter(num_workers)
+    return KVRouter(settings.router_config or RouterConfig(), spec, num_workers, rng)

@@ -1,16 +1,63 @@
 """Settings of a replay."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, Field
+from pydantic import AliasChoices, BaseModel, Field, model_validator
 
-RouterMode = Literal["round_robin", "least_loaded", "kv_router"]
+_Count = Annotated[int, Field(ge=1, le=4096)]
+_Milliseconds = Annotated[float, Field(ge=0, le=1e12)]
+_Weight = Annotated[float, Field(ge=0, le=1e9)]
 
 
-class ReplaySettings(BaseModel, frozen=True, title="Replay"):
-    num_workers: int = Field(default=1, ge=1, le=4096, description="Workers, each with its own scheduler and cache.")
-    router_mode: RouterMode = Field(default="round_robin", description="How a request's worker is chosen.")
+class RouterConfig(BaseModel, frozen=True, extra="forbid"):
+    """The weights in the KV-aware router's cost."""
+
+    overlap_score_credit: _Weight = 1
+    host_cache_hit_weight: _Weight = 0.75
+    # NVIDIA Dynamo's is 1. On the Mooncake trace, 1.5 gives both more reuse and less latency.
+    prefill_load_scale: _Weight = Field(
+        default=1.5, validation_alias=AliasChoices("prefill_load_scale", "overlap_score_weight")
+    )
+    decode_active_request_weight: _Weight = 0
+    router_temperature: _Weight = 0
+
+
+class ClusterSettings(BaseModel, frozen=True, title="Replay: workers and routing"):
+    num_workers: _Count = Field(default=1, description="Aggregated workers, each with its own scheduler and cache.")
+    num_prefill_workers: _Count = Field(default=1, description="Prefill workers. Giving this disaggregates.")
+    num_decode_workers: _Count = Field(default=1, description="Decode workers. Giving this disaggregates.")
+    extra_engine_args: dict[str, Any] | None = Field(
+        default=None, description="Engine settings as NVIDIA Dynamo's JSON. Flags win over it."
+    )
+    prefill_engine_args: dict[str, Any] | None = Field(
+        default=None, description="The same for the prefill workers alone. It wins over flags, and disaggregates."
+    )
+    decode_engine_args: dict[str, Any] | None = Field(default=None, description="Likewise for the decode workers.")
+    router_mode: Literal["round_robin", "least_loaded", "kv_router"] = Field(
+        default="round_robin", description="How a request's worker is chosen."
+    )
+    router_config: RouterConfig | None = Field(default=None, description="kv_router: the weights in its cost.")
+    kv_event_visibility: Literal["pass_end", "pass_start"] = Field(
+        default="pass_end", description="When the KV events of a pass reach the router and the artifacts."
+    )
+    replay_mode: Literal["offline"] = Field(default="offline", description="The only mode: in virtual time.")
+
+    @model_validator(mode="after")
+    def _check_topology(self) -> Self:
+        if self.is_disaggregated and self.num_workers > 1:
+            raise ValueError("give either --num-workers, or --num-prefill-workers and --num-decode-workers")
+        return self
+
+    @property
+    def is_disaggregated(self) -> bool:
+        return any("prefill" in name or "decode" in name for name in self.model_fields_set)
+
+
+class WorkloadSettings(BaseModel, frozen=True, title="Replay: workload"):
+    trace_format: Literal["mooncake"] = Field(
+        default="mooncake", description="The only format. It takes token ids too."
+    )
     trace_block_size: int = Field(default=512, ge=1, le=1 << 20, description="Tokens that one of hash_ids stands for.")
     arrival_speedup_ratio: float = Field(
         default=1.0, ge=1e-6, le=1e9, description="Divides the times between arrivals, and the delays of turns."
@@ -18,8 +65,48 @@ class ReplaySettings(BaseModel, frozen=True, title="Replay"):
     replay_concurrency: int | None = Field(
         default=None, ge=1, description="Keep this many sessions going, instead of following their timestamps."
     )
+    max_sim_time_seconds: float | None = Field(
+        default=None, ge=0, le=1e12, description="Stop then, and count what is in flight as incomplete."
+    )
+    input_tokens: int | None = Field(default=None, ge=1, lt=2**31, description="Synthetic: length of each prompt.")
+    output_tokens: int | None = Field(default=None, ge=0, lt=2**31, description="Synthetic: length of each reply.")
+    request_count: int | None = Field(default=None, ge=1, le=10**7, description="Synthetic: number of sessions.")
+    request_rate: float | None = Field(
+        default=None, ge=1e-6, le=1e12, description="Synthetic: sessions a second, arriving at random (Poisson)."
+    )
+    arrival_interval_ms: _Milliseconds | None = Field(default=None, description="Synthetic: or at this fixed interval.")
+    arrival_seed: int = Field(default=42, description="Synthetic: seed of the arrivals and of the prefix groups.")
+    turns_per_session: int = Field(default=1, ge=1, le=100, description="Synthetic: requests in each session.")
+    inter_turn_delay_ms: _Milliseconds = Field(default=0, description="Synthetic: from a reply to the next turn.")
+    shared_prefix_ratio: float = Field(
+        default=0, ge=0, le=1, description="Synthetic: share of each prompt that its group has in common."
+    )
+    num_prefix_groups: int = Field(default=1, ge=0, le=10**7, description="Synthetic: different prefixes. 0 is none.")
+
+
+class SlaSettings(BaseModel, frozen=True, title="Replay: service level"):
+    sla_ttft_ms: _Milliseconds | None = Field(
+        default=None, description="Longest time to first token of a good request."
+    )
+    sla_itl_ms: _Milliseconds | None = Field(default=None, description="Its longest mean time between tokens.")
+    sla_e2e_ms: _Milliseconds | None = Field(default=None, description="Its longest time to the last token.")
+
+    @property
+    def is_set(self) -> bool:
+        return bool(self.model_dump(exclude_none=True))
+
+
+class OutputSettings(BaseModel, frozen=True, title="Replay: output"):
     report_json: Path | None = Field(default=None, description="Write the totals and distributions to this file.")
     report_jsonl: Path | None = Field(default=None, description="Write one JSON line per request to this file.")
+    report_html: Path | None = Field(default=None, description="Write a page of charts to this file.")
+    artifacts_dir: Path | None = Field(
+        default=None, description="Write requests.jsonl, output_signals.jsonl and kv_events.jsonl to this folder."
+    )
+    emit_kv_token_ids: bool = Field(default=False, description="Keep the token ids in kv_events.jsonl.")
+    forward_pass_metrics_out: Path | None = Field(
+        default=None, description="Write the load of each forward pass to this file, as JSON lines."
+    )
     steps_out: Path | None = Field(
-        default=None, description="Write one JSON line per forward pass to this file. For one worker only."
+        default=None, description="Write all that each forward pass does to this file. For one worker only."
     )

@@ -2,35 +2,40 @@
 
 from typing import BinaryIO
 
-import orjson
-
 from engine.core import Engine
 from engine.duration import MILLISECOND
 from engine.results import StepResult
 from engine.sequence import FinishReason, Sequence
+from kvcache.events import KVEvent
 from kvcache.wire import WireFormat
+from replay.artifacts import write_line
+from replay.workers import Watcher, Worker
 
 
-class StepWriter:
-    """Takes the results of single passes.
+class StepWriter(Watcher):
+    """Its times are on the trace's own clock.
 
     Under a per-request calculator a token takes effect after its pass. It is written with the next pass, or on a
     line that schedules nothing if the call that delivered it ran none.
     """
 
-    def __init__(self, file: BinaryIO, engine: Engine) -> None:
+    def __init__(self, file: BinaryIO, engine: Engine, first_timestamp: int) -> None:
         self._file = file
         self._engine = engine
+        engine.cache.emit_events = True
+        self._first_timestamp = first_timestamp
+        self._events: list[KVEvent] = []
         self._num_written: dict[Sequence, int] = {}
 
-    def __call__(self, result: StepResult) -> None:
+    def on_step(self, worker: Worker, result: StepResult, now: int) -> None:
+        self._events += [event for _, events in result.kv_events for event in events]
         outputs = self._take_outputs(result)
         if not result.passes and not outputs:
             return
         passes = result.passes[0] if result.passes else None
         start = passes.start if passes else max(seq.last_token_time for seq in result.outputs)
         line = {
-            "start_ms": start / MILLISECOND,
+            "start_ms": (self._first_timestamp + start) / MILLISECOND,
             "scheduled": {seq.request_id: count for seq, count in passes.batch.scheduled.items()} if passes else {},
             "preempted": [seq.request_id for seq in passes.batch.preempted] if passes else [],
             "outputs": outputs,
@@ -38,9 +43,10 @@ class StepWriter:
             "finished": [seq.request_id for seq in result.finished if seq.finish_reason is not FinishReason.ABORT],
             "running": len(self._engine.scheduler.running),
             "kv_usage": self._engine.cache.usage,
-            "kv_events": [WireFormat().as_map(event) for _, events in result.kv_events for event in events],
+            "kv_events": [WireFormat().as_map(event) for event in self._events],
         }
-        self._file.write(orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE))
+        write_line(self._file, line)
+        self._events.clear()
 
     def _take_outputs(self, result: StepResult) -> dict[str, list[int]]:
         outputs = {}

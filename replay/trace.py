@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from array import array
+from collections.abc import Iterable
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
@@ -10,57 +11,60 @@ from typing import NamedTuple
 
 from engine.duration import MILLISECOND
 from replay.rows import Row, TraceError, read_rows
-
-
-class Runs(NamedTuple):
-    """Tokens in which each id is repeated `size` times. They are spelled out only while their request is in flight."""
-
-    ids: array[int]
-    size: int
-    length: int
-
-    def expand(self) -> array[int]:
-        if self.size == 1:
-            return self.ids[: self.length]
-        token_ids = array("I")
-        for start, token_id in zip(range(0, self.length, self.size), self.ids, strict=False):
-            token_ids += array("I", (token_id,)) * min(self.size, self.length - start)
-        return token_ids
+from replay.tokens import Runs
 
 
 @dataclass(frozen=True, slots=True)
 class Turn:
     id: str
+    number: int  # among all the rows, from 1
     session_id: str | None
+    index: int  # in its session
     timestamp: int | None
     delay: int  # after the previous turn has ended
     prompt: Runs
     output: Runs
-    priority: int
-    lora: str | None
-    cache_salt: str | None
-    patience: int | None  # how long after its arrival the client leaves
+    priority: int = 0
+    lora: str | None = None
+    cache_salt: str | None = None
+    patience: int | None = None  # how long after its arrival the client leaves
 
 
-def read_trace(path: Path, block_size: int, *, needs_timestamps: bool) -> list[list[Turn]]:
-    """The sessions in order of arrival. A row without an id is named after its place among the rows."""
+class Workload(NamedTuple):
+    sessions: Iterable[list[Turn]]  # in order of arrival
+    num_requests: int
+    is_made_up: bool  # no request states its tokens
+    has_turns: bool
+    first_timestamp: int = 0
+
+
+def read_trace(path: str, block_size: int, *, needs_timestamps: bool) -> Workload:
+    """A row without an id is named after its place among the rows."""
     sessions: dict[str | int, list[Turn]] = {}
-    reader, ids = _TurnReader(block_size), set()
-    for index, (line, row) in enumerate(read_rows(path)):
-        session = sessions.setdefault(index if row.session_id is None else row.session_id, [])
+    reader, ids, is_made_up = _TurnReader(block_size), set(), True
+    for number, (line, row) in enumerate(read_rows(Path(path)), 1):
+        session = sessions.setdefault(number if row.session_id is None else row.session_id, [])
         try:
             if row.timestamp is None and not session and needs_timestamps:
                 raise ValueError("timestamp: Field required")
-            turn = reader.read(row, str(index + 1), session[-1] if session else None)
-            if turn.id in ids:
+            turn = reader.read(row, number, session[-1] if session else None)
+            if row.id in ids:
                 raise ValueError(f"the id {turn.id!r} is used twice")
         except ValueError as error:
             raise TraceError(f"{path}:{line}: {error}") from None
-        ids.add(turn.id)
+        if row.id is not None:
+            ids.add(row.id)
         session.append(turn)
+        is_made_up &= not (row.prompt_token_ids or row.output_token_ids)
     if not sessions:
         raise TraceError(f"{path} holds no requests")
-    return sorted(sessions.values(), key=lambda turns: turns[0].timestamp or 0)
+    in_order = sorted(sessions.values(), key=lambda turns: turns[0].timestamp or 0)
+    return Workload(in_order, number, is_made_up, number > len(sessions), in_order[0][0].timestamp or 0)
+
+
+def unique_reply(number: int, length: int) -> Runs:
+    """No two such replies are alike, so none makes a hit for another."""
+    return Runs(array("I", [2**31 - number]), max(2, length), length)
 
 
 class _TurnReader:
@@ -69,19 +73,20 @@ class _TurnReader:
     def __init__(self, block_size: int) -> None:
         self._block_size = block_size
         self._token_by_hash: dict[int, int] = {}
-        self._num_replies = 0
 
-    def read(self, row: Row, default_id: str, previous: Turn | None) -> Turn:
+    def read(self, row: Row, number: int, previous: Turn | None) -> Turn:
         timestamp, cancel_at = _time(row.timestamp), _time(row.cancel_at)
         if cancel_at is not None and timestamp is None:
             raise ValueError("cancel_at needs a timestamp")
         return Turn(
-            default_id if row.id is None else row.id,
+            str(number) if row.id is None else row.id,
+            number,
             row.session_id,
+            previous.index + 1 if previous else 0,
             timestamp,
             _delay(row, timestamp, previous),
             self._prompt(row),
-            self._output(row),
+            self._output(row, number),
             row.priority or 0,
             row.lora or None,
             row.cache_salt or None,
@@ -101,13 +106,12 @@ class _TurnReader:
         ids = array("I", [known.setdefault(key, 2**32 - 1 - len(known)) for key in row.hash_ids])
         return Runs(ids, self._block_size, capacity if row.input_length is None else row.input_length)
 
-    def _output(self, row: Row) -> Runs:
+    def _output(self, row: Row, number: int) -> Runs:
         if row.output_token_ids:
             return Runs(array("I", row.output_token_ids), 1, len(row.output_token_ids))
         if row.output_length is None:
             raise ValueError("a row needs output_length or output_token_ids")
-        self._num_replies += 1  # no two such replies are alike, so none makes a hit for another
-        return Runs(array("I", [2**31 - self._num_replies]), max(2, row.output_length), row.output_length)
+        return unique_reply(number, row.output_length)
 
 
 def _delay(row: Row, timestamp: int | None, previous: Turn | None) -> int:

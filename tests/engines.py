@@ -29,7 +29,7 @@ class Rig:
     def __init__(self, num_blocks=1000, max_model_len=10_000, **settings):
         """`settings` are those of the scheduler, the cache and the latency model, mixed."""
         sections = (SchedulerSettings(**settings), CacheSettings(**settings), LatencySettings(**settings))
-        spec = EngineSpec("m", max_model_len, num_blocks, *sections)
+        spec = EngineSpec("m", max_model_len, num_blocks, num_blocks, *sections)
         self.engine = spec.create_engine(Random(0), emit_events=True)
         self.hasher = spec.create_hasher()
 

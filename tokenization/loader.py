@@ -21,7 +21,7 @@ class LoadedModel:
     tokenizer: Tokenizer
     chat_format: ChatFormat
     template_variables: dict[str, Any]
-    max_model_len: int | None  # by the model's config
+    files: ModelFiles  # the model's config among them, if it could be had
     extra_eos_token_ids: frozenset[int] = frozenset()
     render_service: RenderService | None = None  # if there is one, it lays out conversations too
 
@@ -34,9 +34,7 @@ def load_model(
         if settings.render_url and not settings.tokenizer:
             service = RenderService(settings.render_url, model, render_timeouts)
             if (cause := service.probe()) is None:
-                return LoadedModel(
-                    service, PlainChatFormat(), {}, find_in_folder(model).max_model_len(), frozenset(), service
-                )
+                return LoadedModel(service, PlainChatFormat(), {}, find_in_folder(model), frozenset(), service)
             causes.append(cause)
         try:
             tokenizer_files, model_files = _find_files(model, settings)
@@ -55,12 +53,12 @@ def load_model(
                 tokenizer,
                 _chat_format(settings, tokenizer_files, variables) or MissingChatFormat(),
                 variables,
-                model_files.max_model_len(),
+                model_files,
                 frozenset(model_files.eos_token_ids()) - {tokenizer.eos_token_id},
             )
     variables = settings.default_chat_template_kwargs
     chat_format = _chat_format(settings, ModelFiles({}), variables) or PlainChatFormat()
-    return LoadedModel(BuiltinTokenizer(), chat_format, variables, find_in_folder(model).max_model_len())
+    return LoadedModel(BuiltinTokenizer(), chat_format, variables, find_in_folder(model))
 
 
 def load_model_config(model: str, settings: TokenizerSettings) -> ModelFiles:

@@ -4,7 +4,8 @@ import gc
 import logging
 import os
 import sys
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 
 from app.errors import UsageError
 from app.logs import start_logging
@@ -32,10 +33,26 @@ def read_command_line(arguments: list[str], usage: str, sections: Collection[str
 def configure(line: CommandLine, dialect: Dialect, sections: Collection[str]) -> Settings:
     """Load the settings, start logging, and name the flags that will have no effect."""
     settings, ignored = load_settings(line, os.environ, dialect, sections)
+    name_idle_flags(settings, ignored)
+    return settings
+
+
+def name_idle_flags(settings: Settings, ignored: list[str]) -> None:
     start_logging(settings)
     if ignored:
         logger.warning("Accepted, but without effect here: %s", " ".join(ignored))
-    return settings
+
+
+@contextmanager
+def progress_bar(total: int, unit: str) -> Iterator[Callable[[], object]]:
+    """Gives a function that counts one more. The bar shows only on a terminal."""
+    if not sys.stderr.isatty():
+        yield lambda: None
+        return
+    from tqdm import tqdm
+
+    with tqdm(total=total, unit=f" {unit}", leave=False) as bar:
+        yield bar.update
 
 
 def load_tokenizer(settings: Settings) -> LoadedModel:

@@ -9,8 +9,8 @@ from app.commands.common import configure, read_command_line, take_model_argumen
 from app.engine_core.core import EngineCore
 from app.engine_core.link import FrontendGoneError
 from app.engine_core.session import Session
+from app.engine_spec import load_engine_spec
 from app.errors import UsageError
-from app.settings.dialects import engine_spec
 from app.summary import log_engines
 from kvcache.publisher import EndpointError
 from tokenization.base import TokenizerLoadError
@@ -26,7 +26,7 @@ usage: inference-sim engine-core MODEL --handshake-address tcp://HOST:PORT [flag
 Start the frontend with --data-parallel-size-local 0 --data-parallel-address HOST --data-parallel-rpc-port PORT,
 and with --data-parallel-size equal to --engine-count.
 """
-SECTIONS = ("engine_core", "model", "scheduler", "cache", "events", "latency", "logging")
+SECTIONS = ("engine_core", "model", "scheduler", "cache", "events", "latency", "hardware", "logging")
 
 
 def run(arguments: list[str]) -> None:
@@ -39,7 +39,7 @@ def run(arguments: list[str]) -> None:
         logger.warning("--data-parallel-size is the frontend's flag; here the number of engines is --engine-count")
     try:
         files = load_model_config(model, settings.tokenizer)
-        spec, vocab_size = engine_spec(settings, files.max_model_len()), options.vocab_size or files.vocab_size()
+        spec, vocab_size = load_engine_spec(settings, files), options.vocab_size or files.vocab_size()
     except TokenizerLoadError as error:
         raise UsageError(str(error)) from None
     if not vocab_size:

@@ -8,6 +8,7 @@ import uvloop
 
 from app.commands.common import configure, load_tokenizer, read_command_line, take_model_argument, tune_runtime
 from app.datasets.download import open_dataset
+from app.engine_spec import load_engine_spec
 from app.errors import UsageError
 from app.http.server import Rank, bind, serve
 from app.http.tls import create_tls_context
@@ -46,10 +47,11 @@ def run(arguments: list[str], *, named: bool = True) -> None:
             for first in (server.port, server.grpc_port)
         )
         dataset, model = open_dataset(settings), load_tokenizer(settings)
+        spec = load_engine_spec(settings, model.files)
         simulators: dict[int, Simulator] = {}
         for rank, listener in listeners.items():
             try:
-                simulator = Simulator(settings, model, dataset, port=listener.getsockname()[1], rank=rank)
+                simulator = Simulator(settings, spec, model, dataset, port=listener.getsockname()[1], rank=rank)
             except (EndpointError, PromptError, TokenizerUnavailableError) as error:
                 raise UsageError(str(error)) from None
             simulators[rank] = resources.enter_context(closing(simulator))

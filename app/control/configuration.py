@@ -1,12 +1,13 @@
 """The settings as /admin/config shows and changes them."""
 
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
 from app.errors import RequestError
-from app.settings.flags import own_flags
+from app.settings.flags import Flag, own_flags
 from app.settings.sections import SERVING_SECTIONS, Settings
 
 _CHANGEABLE_SECTIONS = ("latency", "failures")
@@ -42,7 +43,7 @@ def with_changes(settings: Settings, changes: dict[str, Any]) -> Settings:
     by_section: dict[str, dict[str, Any]] = {}
     for key, value in changes.items():
         flag = own_flags().get(key.replace("-", "_"))
-        if flag is None or not (flag.section in _CHANGEABLE_SECTIONS or flag.name in _CHANGEABLE_SETTINGS):
+        if flag is None or not _is_changeable(flag):
             raise RequestError(f"{key[:100]} cannot be changed while the server runs.", key[:100])
         assert flag.field
         assert flag.section
@@ -63,6 +64,11 @@ def with_changes(settings: Settings, changes: dict[str, Any]) -> Settings:
             message = first["msg"].removeprefix("Value error, ")
             raise RequestError(f"{place}: {message}" if place else message, place or None) from None
     return replace(settings, **sections)
+
+
+def _is_changeable(flag: Flag) -> bool:
+    """A client may not have the server read a file."""
+    return flag.value_type is not Path and (flag.section in _CHANGEABLE_SECTIONS or flag.name in _CHANGEABLE_SETTINGS)
 
 
 def _merge_fake_metrics(settings: Settings, changes: Any) -> Any:

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 from app.control.configuration import with_changes
 from app.control.failures import random_failure
 from app.errors import RequestError
-from engine.latency import draw_delay
+from engine.factory import SpecError
+from engine.latency.base import draw_delay
 
 if TYPE_CHECKING:
     from app.simulator import Simulator
@@ -41,9 +42,11 @@ class ControlPanel:
         simulator = self._simulator
         settings = with_changes(simulator.settings, changes)
         if settings.latency != simulator.settings.latency:
-            simulator.engine.latency = simulator.spec.create_latency_model(
-                settings.latency, simulator.rng_for("latency")
-            )
+            try:
+                spec = replace(simulator.spec, latency=settings.latency)
+            except SpecError as error:
+                raise RequestError(str(error)) from None
+            simulator.engine.latency = spec.create_latency_model(simulator.rng_for("latency"))
         simulator.settings = settings
         logger.info("Settings changed: %s", ", ".join(changes) or "none")
         if unused := settings.latency.unused():

@@ -25,7 +25,7 @@ from app.engine_core.requests import CoreConfig, CoreRequest
 from app.engine_core.run_state import RunState
 from app.engine_core.utilities import PAUSING_METHODS, Utilities
 from app.logs import request_log
-from app.publishing import create_publisher, events_config
+from app.publishing import Publishers
 from app.settings.sections import Settings
 from engine.duration import MILLISECOND, SECOND
 from engine.factory import EngineSpec
@@ -41,13 +41,13 @@ class EngineCore:
     def __init__(self, settings: Settings, spec: EngineSpec, vocab_size: int, index: int) -> None:
         seed, chunk_size = settings.model.seed, settings.engine_core.output_token_chunk_size
         self.index = index
-        self.events_config = events_config(settings, settings.server.port + index, index)
-        self.engine = spec.create_engine(
-            Random(None if seed is None else f"{seed}/{index}/latency"), emit_events=self.events_config is not None
-        )
+        self.engine = spec.create_engine(Random(None if seed is None else f"{seed}/{index}/latency"))
         self._config = CoreConfig(index, str(uuid.uuid4()), seed, vocab_size, chunk_size, spec.create_hasher())
+        self._publishers = Publishers(
+            settings, self.engine, self._config.engine_id, settings.server.port + index, index
+        )
+        self.events_config = self._publishers.events_config
         self.ready_response = ready_response(settings, spec, self.engine, self._config, self.events_config)
-        self._publisher = create_publisher(settings, self.events_config, index) if self.events_config else None
         self._requests: dict[str, CoreRequest] = {}
         self._state = RunState(self.engine, self._requests)
         self._utilities = Utilities(self.engine, self._state)
@@ -101,11 +101,12 @@ class EngineCore:
                 self._answer(client_index, call_id, None)
             self._pausing_calls.clear()
         if state.is_frozen:
-            self._publish(self.engine.cache.take_events())
+            if events := self.engine.cache.take_events():
+                self._publishers.publish(StepResult(kv_events=[(state.now(), events)]))
             return None
         result = self.engine.step(state.now(), max_work=MAX_WORK, realtime=True)
-        self._publish([event for _, events in result.kv_events for event in events])
-        if result.outputs or result.passes or state.cache_was_reset:
+        self._publishers.publish(result)
+        if result.outputs or result.passes or result.admitted or state.cache_was_reset:
             self._report(result)
         if self._pausing_calls and not self.engine.scheduler.running:
             return 0
@@ -121,8 +122,7 @@ class EngineCore:
         self.outbox.clear()
 
     def close(self) -> None:
-        if self._publisher:
-            self._publisher.close()
+        self._publishers.close()
 
     def _admit(self, add: AddRequest, frames: Sequence[bytes]) -> CoreRequest | Output:
         request_id = add.request_id
@@ -151,12 +151,12 @@ class EngineCore:
 
     def _report(self, result: StepResult) -> None:
         """The statistics ride on the last message of the step."""
+        for request in cast("list[CoreRequest]", result.admitted):
+            request.add_event(EventType.SCHEDULED, request.scheduled_time or 0)
         for passes in result.passes:
-            self._state.num_passes += len(passes.ends)
-            batch = passes.batch
-            for kind, requests in ((EventType.SCHEDULED, batch.admitted), (EventType.PREEMPTED, batch.preempted)):
-                for request in cast("list[CoreRequest]", requests):
-                    request.add_event(kind, passes.start)
+            self._state.num_passes += len(passes.times)
+            for request in cast("list[CoreRequest]", passes.batch.preempted):
+                request.add_event(EventType.PREEMPTED, passes.start)
         *earlier, (client_index, last) = self._messages(result) or [(0, self._envelope())]
         stats = scheduler_stats(self.engine, result, was_reset=self._state.cache_was_reset)
         self._state.cache_was_reset = False
@@ -178,10 +178,6 @@ class EngineCore:
                 finished = [out[0] for out in outputs if type(out) is Output and out.finish_reason is not None]
                 messages.append((client_index, Envelope(self.index, outputs, None, time, None, finished or None)))
         return messages
-
-    def _publish(self, events: list[Any]) -> None:
-        if events and self._publisher:
-            self._publisher.publish(events)
 
     def _answer(self, client_index: int, call_id: int, result: Any) -> None:
         self._post(client_index, utility_output=(call_id, None, (None, result)))

@@ -9,7 +9,6 @@ from pydantic_core import to_json
 from app.control.configuration import describe
 from app.errors import RequestError
 from app.http.routing import Call, Response, Routes, json_response
-from app.settings.dialects import reported_num_blocks
 
 logger = logging.getLogger(__name__)
 
@@ -38,7 +37,7 @@ async def read_config(call: Call) -> Response:
     """The settings in force, without secrets."""
     settings, max_model_len = call.simulator.settings, call.simulator.spec.max_model_len
     shown = describe(settings) | {"max-model-len": max_model_len}
-    shown["kv-cache-size"] = reported_num_blocks(settings, max_model_len)
+    shown["kv-cache-size"] = call.simulator.spec.num_stated_blocks
     return Response(to_json(shown))  # unlike orjson, this takes a seed of any size
 
 

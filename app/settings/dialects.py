@@ -3,8 +3,6 @@
 from typing import Any
 
 from app.settings.sections import Dialect, Settings
-from engine.factory import EngineSpec
-from kvcache.manager import UNLIMITED_BLOCKS
 
 # The sections declare vLLM's defaults. These are llm-d-inference-sim's.
 LLM_D_DEFAULTS: dict[str, Any] = {
@@ -25,34 +23,18 @@ LLM_D_DEFAULTS: dict[str, Any] = {
     "lora_in_extra_keys": False,
 }
 
+# Over either dialect's. llm-d's router reads SGLang's events only as arrays.
+ENGINE_DEFAULTS: dict[str, dict[str, Any]] = {
+    "sglang": {"block_size": 1, "use_vllm_map_event_format": False},
+    "trtllm": {"block_size": 32},
+}
+
 _DEFAULT_NUM_BLOCKS: dict[Dialect, int] = {"vllm": 16_384, "llm-d": 1024}
-_FALLBACK_MAX_MODEL_LEN = 131_072
+FALLBACK_MAX_MODEL_LEN = 131_072
 
 
-def engine_spec(settings: Settings, model_max_len: int | None) -> EngineSpec:
-    """Settle the sizes that depend on the model."""
-    max_model_len = settings.model.max_model_len or model_max_len or _FALLBACK_MAX_MODEL_LEN
-    return EngineSpec(
-        settings.model.model,
-        max_model_len,
-        _usable_blocks(settings, max_model_len),
-        settings.scheduler,
-        settings.cache,
-        settings.latency,
-    )
-
-
-def reported_num_blocks(settings: Settings, max_model_len: int) -> int:
-    """The pool's size as the metrics state it: the number that the user gave, and never an unlimited one."""
+def pool_size(settings: Settings, max_model_len: int) -> int:
     cache = settings.cache
     full_context = -(-max_model_len // cache.block_size)
     default = max(_DEFAULT_NUM_BLOCKS[settings.model.defaults], full_context)
     return cache.num_gpu_blocks_override or cache.kv_cache_size or default
-
-
-def _usable_blocks(settings: Settings, max_model_len: int) -> int:
-    if settings.cache.num_gpu_blocks_override:
-        return settings.cache.num_gpu_blocks_override - 1
-    if settings.model.defaults == "llm-d" and not settings.cache.enable_prefix_caching:
-        return UNLIMITED_BLOCKS
-    return reported_num_blocks(settings, max_model_len)

@@ -4,13 +4,39 @@ from collections.abc import Collection
 
 from app.settings.sections import Settings
 
+_SGLANG_ONLY = (
+    "schedule_policy",
+    "max_prefill_tokens",
+    "chunked_prefill_size",
+    "clip_max_new_tokens",
+    "schedule_conservativeness",
+)
 
-def idle_settings(settings: Settings, given: Collection[str]) -> list[str]:
+
+def idle_settings(settings: Settings, given: Collection[str], sections: Collection[str]) -> list[str]:
     config, caching = settings.events.kv_events_config, settings.cache.enable_prefix_caching
     publishes = config.enable_kv_cache_events if config else caching and bool(settings.events.zmq_endpoint)
+    scheduler = settings.scheduler
+    is_sglang = scheduler.engine_type == "sglang"
     takes_effect = {
+        **dict.fromkeys(_SGLANG_ONLY, is_sglang),
+        **dict.fromkeys(("max_num_batched_tokens", "long_prefill_token_threshold"), not is_sglang),
+        **dict.fromkeys(("d2h_bandwidth_gbps", "h2d_bandwidth_gbps"), settings.cache.num_host_blocks > 0),
+        **dict.fromkeys(
+            ("kv_transfer_bytes_per_token", "kv_transfer_timing_mode"), settings.latency.kv_transfer_bandwidth > 0
+        ),
+        **dict.fromkeys(
+            ("num_speculative_tokens", "speculative_accept_rates", "speculative_config"), bool(scheduler.accept_rates)
+        ),
+        "tensor_parallel_size": "cluster" in sections,
+        "router_config": settings.cluster.router_mode == "kv_router",
+        "kv_event_visibility": settings.cluster.router_mode == "kv_router" or bool(settings.output.artifacts_dir),
+        "emit_kv_token_ids": bool(settings.output.artifacts_dir),
+        "inter_turn_delay_ms": settings.workload.turns_per_session > 1,
+        "shared_prefix_ratio": settings.workload.num_prefix_groups > 0,
+        "num_prefix_groups": settings.workload.shared_prefix_ratio > 0,
         "enable_prefix_caching": settings.cache.enable_kvcache is None,
-        "preemption_mode": settings.scheduler.scheduling_policy == "fcfs",
+        "preemption_mode": scheduler.scheduling_policy == "fcfs" and scheduler.engine_type == "vllm",
         "zmq_endpoint": not settings.events.zmq_endpoint or (caching and not config),
         "kv_events_config": publishes,
         "kv_events_replay_endpoint": publishes,

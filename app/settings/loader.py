@@ -11,7 +11,7 @@ from pydantic import BaseModel, PlainSerializer, ValidationError
 from app.errors import UsageError
 from app.settings.command_line import CommandLine, Given
 from app.settings.config_file import read_config_file
-from app.settings.dialects import LLM_D_DEFAULTS
+from app.settings.dialects import ENGINE_DEFAULTS, LLM_D_DEFAULTS
 from app.settings.flags import CONFIG_FLAG, SECTIONS, Flag, own_flags
 from app.settings.idle import idle_settings
 from app.settings.sections import ENVIRONMENT, Dialect, Settings
@@ -22,20 +22,18 @@ _MULTIPLIERS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "K": 2**10, "M": 2**2
 
 
 def load_settings(
-    line: CommandLine, environ: Mapping[str, str], dialect: Dialect, sections: Collection[str]
+    line: CommandLine,
+    environ: Mapping[str, str],
+    dialect: Dialect,
+    sections: Collection[str],
+    own_defaults: Mapping[str, Any] | None = None,
 ) -> tuple[Settings, list[str]]:
     """The settings of a command that uses `sections`, and the flags that were given but have no effect on it."""
-    flags, given = own_flags(), dict(line.given)
-    config = given.pop(CONFIG_FLAG.name, None)
-    from_environment = {
-        name: Given(flags[name], environ[variable], variable)
-        for variable, name in ENVIRONMENT.items()
-        if environ.get(variable) and flags[name].section in sections
-    }
-    given = (read_config_file(str(config.value)) if config else {}) | from_environment | given
-
+    flags, given = own_flags(), gather(line, environ, sections)
     chosen = given["defaults"].value if "defaults" in given else dialect
-    defaults = {"defaults": dialect} | (LLM_D_DEFAULTS if chosen == "llm-d" else {})
+    defaults = {"defaults": dialect} | (LLM_D_DEFAULTS if chosen == "llm-d" else {}) | dict(own_defaults or {})
+    if "engine_type" in given:
+        defaults |= ENGINE_DEFAULTS.get(str(given["engine_type"].value), {})
     values: dict[str | None, dict[str, Any]] = {section: {} for section in SECTIONS}
     for name, value in defaults.items():
         values[flags[name].section][name] = value
@@ -46,8 +44,20 @@ def load_settings(
     validated: dict[str, Any] = {name: _validate(model, values[name], given) for name, model in SECTIONS.items()}
     settings = Settings(**validated)
     ignored = [item.flag for item in given.values() if item.flag.section not in sections]
-    ignored += [flags[name] for name in idle_settings(settings, given) if flags[name].section in sections]
+    ignored += [flags[name] for name in idle_settings(settings, given, sections) if flags[name].section in sections]
     return settings, [flag.spelling for flag in ignored]
+
+
+def gather(line: CommandLine, environ: Mapping[str, str], sections: Collection[str]) -> dict[str, Given]:
+    """What was given for each setting, wherever that was."""
+    flags, given = own_flags(), dict(line.given)
+    config = given.pop(CONFIG_FLAG.name, None)
+    from_environment = {
+        name: Given(flags[name], environ[variable], variable)
+        for variable, name in ENVIRONMENT.items()
+        if environ.get(variable) and flags[name].section in sections
+    }
+    return (read_config_file(str(config.value)) if config else {}) | from_environment | given
 
 
 def is_duration(flag: Flag) -> bool:

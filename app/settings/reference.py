@@ -77,7 +77,7 @@ def _default(flag: Flag) -> str:
 def _show(value: Any) -> str:
     if isinstance(value, bool):
         return "on" if value else "off"
-    return "unset" if value is None else " ".join(value) if isinstance(value, list) else str(value)
+    return "unset" if value is None else " ".join(map(str, value)) if isinstance(value, list) else str(value)
 
 
 if __name__ == "__main__":  # `make format` keeps the page current

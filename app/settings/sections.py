@@ -2,16 +2,18 @@
 
 import json
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AliasChoices, BaseModel, Field, SecretStr, field_validator, model_validator
 
 from engine.duration import SECOND, Duration, parse_duration
+from engine.hardware.settings import HardwareSettings
 from engine.settings import LatencySettings, SchedulerSettings
 from kvcache.settings import CacheSettings, EventSettings
 from metrics.settings import MetricsSettings
-from replay.settings import ReplaySettings
+from replay.settings import ClusterSettings, OutputSettings, SlaSettings, WorkloadSettings
 from tokenization.settings import TokenizerSettings
 
 Dialect = Literal["vllm", "llm-d"]
@@ -262,6 +264,7 @@ class Settings:
     cache: CacheSettings
     events: EventSettings
     latency: LatencySettings
+    hardware: HardwareSettings
     tools: ToolSettings
     media: MediaSettings
     dataset: DatasetSettings
@@ -270,14 +273,15 @@ class Settings:
     sleep: SleepSettings
     logging: LogSettings
     engine_core: EngineCoreSettings
-    replay: ReplaySettings
+    cluster: ClusterSettings
+    workload: WorkloadSettings
+    sla: SlaSettings
+    output: OutputSettings
     dataset_build: DatasetBuildSettings
 
 
-# The sections that a server reads.
-SERVING_SECTIONS = tuple(
-    name for name in Settings.__annotations__ if name not in ("engine_core", "replay", "dataset_build")
-)
+# A server reads those that come before the other commands' own.
+SERVING_SECTIONS = tuple(takewhile("engine_core".__ne__, Settings.__annotations__))
 
 ENVIRONMENT = {
     "SIM_MODEL": "model",

@@ -4,13 +4,14 @@ import socket
 import pytest
 
 from app.commands.common import take_model_argument
+from app.engine_spec import load_engine_spec
 from app.errors import UsageError
 from app.settings.command_line import parse_command_line
-from app.settings.dialects import engine_spec
 from app.settings.loader import load_settings
 from app.settings.reference import markdown_tables
 from app.settings.sections import SERVING_SECTIONS
 from tests.servers import ROOT, run_command
+from tokenization.model_files import ModelFiles
 
 
 def load(text, **environ):
@@ -55,7 +56,7 @@ def test_the_form_of_the_command_chooses_the_defaults(text, dialect):
     ],
 )
 def test_the_size_of_the_pool(text, num_blocks):
-    assert engine_spec(settings(text), None).num_blocks == num_blocks
+    assert load_engine_spec(settings(text), ModelFiles({})).num_blocks == num_blocks
 
 
 @pytest.mark.parametrize("on", ["--enable-kvcache", "--enable-kvcache true", "--enable_kvcache=1", "--enable-kvc"])

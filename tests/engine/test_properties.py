@@ -18,15 +18,25 @@ LATENCIES = [
     {"time_to_first_token": "40ms"},
     {"prefill_time_per_token": "1ms", "inter_token_latency": "4ms"},
     {"time_to_first_token": "9ms", "inter_token_latency": "4ms", "inter_token_latency_std_dev": "1ms"},
+    {"latency_calculator": "polynomial"},
 ]
-SEEDS = range(120)
+TRANSFERS = {"kv_bytes_per_token": 10**6, "kv_transfer_bandwidth": 10}
+VARIANTS = [
+    {},
+    {"preemption_mode": "fifo"},
+    {"engine_type": "sglang", "chunked_prefill_size": 32, "schedule_conservativeness": 0.1},
+    {"engine_type": "sglang", "schedule_policy": "lpm", "clip_max_new_tokens": 5},
+    {"engine_type": "trtllm"},
+    {"num_host_blocks": 40, "enable_prefix_caching": True},
+]
+SEEDS = range(210)
 
 
 def loaded_rig(seed):
     """A small engine with 30 overlapping requests, and some aborts, queued up."""
     rng = Random(seed)
     block_size = rng.choice([1, 4, 16])
-    rig = Rig(
+    settings = dict(
         num_blocks=rng.choice([130, 200, 500, 4000]) // block_size,
         max_model_len=200,
         block_size=block_size,
@@ -37,8 +47,10 @@ def loaded_rig(seed):
         enable_prefix_caching=rng.random() < 0.9,
         max_loras=rng.choice([1, 2]),
         prefix_caching_hash_algo="xxh64",
-        **LATENCIES[seed % len(LATENCIES)],
+        num_speculative_tokens=rng.choice([0, 0, 0, 3]),
     )
+    rig = Rig(**settings | TRANSFERS | LATENCIES[seed % len(LATENCIES)] | VARIANTS[seed % len(VARIANTS)])
+    rig.engine.shows_events_at_pass_start = rng.random() < 0.3
     adapters = [None, None, None, *(LoraAdapter(name, name, 1) for name in "xyz")] if rng.random() < 0.3 else [None]
     seqs, calls, now = [], [], 0
     for _ in range(30):
@@ -47,6 +59,7 @@ def loaded_rig(seed):
         prompt = [rng.randrange(2)] * rng.choice([3, 16, 40]) + list(range(1000, 1000 + rng.choice([0, 0, 5, 33, 60])))
         plan, scope = CountingPlan(length=rng.choice([None, 1, 25])), CacheScope(rng.choice(adapters))
         seqs.append(rig.sequence(prompt, rng.choice([1, 9, 90]), now, plan, scope, rng.randrange(3)))
+        seqs[-1].remote_prefill = rng.random() < 0.15
         calls.append((now, "add", seqs[-1]))
         if rng.random() < 0.15:
             calls.append((now + rng.choice([0, 5, 60]) * MILLISECOND, "abort", seqs[-1]))
@@ -65,15 +78,18 @@ def single_steps(engine, **options):
 
 def history(results, seqs):
     results, index = list(results), {seq: number for number, seq in enumerate(seqs)}
+    runs = [passes for result in results for passes in result.passes]
+    gaps_in_runs = [gap for passes in runs for gap in passes.times[1:] * len(passes.batch.scheduled)]
     return {
         "passes": [
             (end, [(index[seq], count) for seq, count in passes.batch.scheduled.items()])
             for result in results
             for passes in result.passes
-            for end in passes.ends
+            for end in passes.boundaries()[1:]
         ],
         "events": [(time, event) for result in results for time, events in result.kv_events for event in events],
-        "gaps": sum((Counter(result.token_gaps) for result in results), Counter()),
+        "gaps": sum((Counter(result.token_gaps) for result in results), Counter(gaps_in_runs)),
+        "loads": [load for result in results for passes in result.passes for load in passes.loads()],
         "iterations": sum((Counter(result.iteration_tokens) for result in results), Counter()),
         "finished": [index[seq] for result in results for seq in result.finished],
         "sequences": [
@@ -85,36 +101,54 @@ def history(results, seqs):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_many_steps_at_once_equal_single_steps(seed):
-    engine, seqs = loaded_rig(seed)
-    one_by_one = history(single_steps(engine), seqs)
-    engine, seqs = loaded_rig(seed)
+    (engine, seqs), (other, other_seqs) = loaded_rig(seed), loaded_rig(seed)
+    engine.measures_passes = other.measures_passes = True
+    one_by_one = history(single_steps(other), other_seqs)
     stops = [*sorted(Random(seed).sample(range(2000 * MILLISECOND), 5)), FOREVER]
     assert history(map(engine.step, stops), seqs) == one_by_one
 
 
 def test_the_workloads_reach_the_paths_under_test():
     passes = [passes for seed in SEEDS for passes in loaded_rig(seed)[0].step(FOREVER).passes]
-    assert sum(len(run.ends) > 10 for run in passes) > 50
+    assert sum(len(run.times) > 10 for run in passes) > 50
     assert sum(len(run.batch.preempted) for run in passes) > 50
 
 
 @pytest.mark.parametrize("realtime", [False, True])
-@pytest.mark.parametrize("seed", SEEDS[:60])
+@pytest.mark.parametrize("seed", SEEDS[:126])
 def test_blocks_are_conserved_and_the_events_mirror_the_cache(seed, realtime):
     engine, seqs = loaded_rig(seed)
-    pool, mirror, num_generated = engine.cache.pool, Mirror(), 0
+    cache, mirrors, num_generated = engine.cache, {"GPU": Mirror(), "CPU": Mirror()}, 0
     for result in single_steps(engine, realtime=realtime):
         num_generated += result.num_generated_tokens
         for _, events in result.kv_events:
             for event in events:
-                mirror.apply(WireFormat().as_map(event))
+                mirrors[event.medium].apply(WireFormat().as_map(event))
         if result.passes:
-            held = {block for seq in seqs for block in seq.table.blocks}
-            assert len(held) + pool.num_free_blocks == pool.num_blocks
+            assert count_held_blocks(seqs) + cache.num_free_blocks == cache.num_blocks
             assert len(engine.scheduler.running_loras) <= engine.scheduler.settings.max_loras
         if result.finished and result.passes:
-            assert +mirror.blocks == Counter(pool.cached_keys())
-    assert all(seq.finish_reason for seq in seqs)
+            assert +mirrors["GPU"].blocks == Counter(cache.cached_keys())
+    assert all(seq.finish_reason and seq.num_output_tokens <= seq.max_tokens for seq in seqs)
     assert num_generated == sum(seq.num_output_tokens for seq in seqs)
-    assert (engine.num_unfinished, pool.num_free_blocks) == (0, pool.num_blocks)
-    assert +mirror.blocks == Counter(pool.cached_keys())
+    assert (engine.num_unfinished, cache.num_free_blocks) == (0, cache.num_blocks)
+    assert +mirrors["GPU"].blocks == Counter(cache.cached_keys())
+    assert +mirrors["CPU"].blocks == Counter(cache.host_keys() if engine.scheduler.has_host_tier else [])
+
+
+def count_held_blocks(seqs):
+    if numbered := {block for seq in seqs for block in seq.table.blocks}:
+        return len(numbered)
+    tables = [seq.table for seq in seqs]  # a radix tree has one page for each key
+    shared = {key for table in tables for key in table.tokens.keys(0)[: table.num_cached_blocks]}
+    return len(shared) + sum(table.num_blocks - table.num_cached_blocks for table in tables)
+
+
+@pytest.mark.parametrize("seed", SEEDS[:84])
+def test_nothing_ends_while_the_engine_says_it_is_quiet(seed):
+    engine, seqs = loaded_rig(seed)
+    while (until := engine.quiet_until()) is not None:
+        result = engine.step(until - 1)
+        assert not result.finished + result.handoffs
+        engine.step(until)
+    assert all(seq.finish_reason for seq in seqs)

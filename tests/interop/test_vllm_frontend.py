@@ -17,10 +17,15 @@ def num_engines(request):
 
 
 @pytest.fixture
-def frontend(num_engines, hub_model, resources, start_peer, monkeypatch):
+def core_flags():
+    return ""
+
+
+@pytest.fixture
+def frontend(num_engines, core_flags, hub_model, resources, start_peer, monkeypatch):
     folder = load_model_config(HUB_MODEL, TokenizerSettings()).paths["config.json"].parent
     port, handshake_port = free_port(), free_port()
-    flags = f"{folder} --engine-count {num_engines} --step-overhead 2ms"
+    flags = f"{folder} --engine-count {num_engines} --step-overhead 2ms {core_flags}"
     resources.enter_context(running_engine_core(f"tcp://127.0.0.1:{handshake_port}", flags))
     monkeypatch.setenv("VLLM_SERVER_DEV_MODE", "1")
     monkeypatch.setenv("VLLM_ALLOW_RUNTIME_LORA_UPDATING", "1")
@@ -89,3 +94,15 @@ def test_sleep_discards_the_cache_and_a_pause_refuses(frontend):
     assert frontend.chat("x", model="m").status == 503
     assert frontend.post("/resume").status == 200
     assert frontend.chat("x", model="m").status == 200
+
+
+@pytest.mark.parametrize("num_engines", [1])
+@pytest.mark.parametrize(
+    "core_flags", ["--num-speculative-tokens 2 --speculative-accept-rates 1 0 --num-host-blocks 99 --kv-cache-size 8"]
+)
+def test_drafts_and_host_hits_show_in_the_frontends_metrics(frontend):
+    for first in (100, 200, 100):
+        reply = frontend.complete(list(range(first, first + 100)), model="m", max_tokens=7, ignore_eos=True).json
+        assert reply["usage"]["completion_tokens"] == 7
+    wait_until(lambda: total(frontend, "spec_decode_num_accepted_tokens_total") == 9)
+    assert total(frontend, "external_prefix_cache_hits_total") >= 64

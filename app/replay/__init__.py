@@ -1,0 +1,1 @@
+"""Sets replays up from the command line."""

@@ -1,0 +1,1 @@
+"""What the roofline calculator knows of models and GPUs."""

@@ -1,0 +1,111 @@
+"""A transformer's dimensions, read from its `config.json`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+# By a key that gives them away.
+_UNCOSTED = {
+    "kv_lora_rank": "multi-head latent attention",
+    "state_size": "state-space layers",
+    "mamba_d_state": "state-space layers",
+    "ssm_state_size": "state-space layers",
+    "hybrid_override_pattern": "state-space layers",
+    "linear_num_key_heads": "linear attention",
+    "attn_type_list": "linear attention",
+    "block_configs": "layers of differing shapes",
+    "is_encoder_decoder": "an encoder and a decoder",
+}
+_ATTENTION_LAYERS = {"full_attention", "sliding_attention", "chunked_attention", "attention"}
+_WITHOUT_GATE = {"gpt2", "gpt_neox", "gptj", "gpt_bigcode", "opt", "phi", "starcoder2", "nemotron", "bloom", "falcon"}
+
+
+class ShapeError(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class ModelShape:
+    num_layers: int
+    hidden_size: int
+    num_heads: int
+    num_kv_heads: int
+    head_dim: int
+    vocab_size: int
+    ties_embeddings: bool
+    dense_mlp_parameters: int  # of all layers: what every token goes through, shared experts and routers included
+    num_expert_layers: int = 0
+    num_experts: int = 0
+    num_experts_per_token: int = 0
+    expert_parameters: int = 0  # of one expert in one layer
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any]) -> ModelShape:
+        _refuse_uncosted(config)
+
+        def size(*keys: str, default: int | None = None) -> int:
+            key = next((key for key in keys if config.get(key)), None)
+            value = config[key] if key else default
+            if not (isinstance(value, int) and 0 <= value < 2**31):
+                raise ShapeError(f"its {key} is not a size" if key else f"its config has no {keys[0]}")
+            return value
+
+        num_layers, hidden = size("num_hidden_layers", "n_layer"), size("hidden_size", "n_embd")
+        num_heads = size("num_attention_heads", "n_head")
+        is_gated = str(config.get("model_type")) not in _WITHOUT_GATE
+        per_width = hidden * (3 if is_gated else 2)
+        width = size(
+            "intermediate_size_mlp", "intermediate_size", "ffn_dim", "n_inner", default=None if is_gated else 4 * hidden
+        )
+        num_experts = size("num_local_experts", "num_experts", "n_routed_experts", default=0)
+        num_expert_layers = expert_width = shared_width = num_active = 0
+        if num_experts > 1:
+            expert_width = size("moe_intermediate_size", "intermediate_size")
+            num_active = min(num_experts, size("num_experts_per_tok", "experts_per_token", "moe_topk", "moe_k"))
+            num_shared = size("n_shared_experts", "num_shared_experts", default=int("intermediate_size_mlp" in config))
+            shared_width = size("shared_expert_intermediate_size", default=num_shared * expert_width)
+            stride = size("decoder_sparse_step", "interleave_moe_layer_step", "moe_layer_freq", default=1)
+            dense = config.get("mlp_only_layers")
+            num_dense = size("first_k_dense_replace", default=len(dense) if isinstance(dense, list) else 0)
+            num_expert_layers = max(0, num_layers - num_dense) // stride
+        return cls(
+            num_layers,
+            hidden,
+            num_heads,
+            size("num_key_value_heads", "num_kv_heads", default=1 if config.get("multi_query") else num_heads),
+            size("head_dim", default=max(1, hidden // num_heads)),
+            size("vocab_size"),
+            bool(config.get("tie_word_embeddings")),
+            (num_layers - num_expert_layers) * per_width * width
+            + num_expert_layers * (per_width * shared_width + hidden * num_experts),
+            num_expert_layers,
+            num_experts,
+            num_active,
+            per_width * expert_width,
+        )
+
+    def kv_values_per_token(self, num_shards: int = 1) -> int:
+        """On one shard. With fewer KV heads than shards, each shard keeps a copy of one."""
+        return 2 * self.num_layers * max(1, self.num_kv_heads // num_shards) * self.head_dim
+
+    def attention_parameters(self, num_shards: int) -> int:
+        """On one shard: the projections of queries and outputs, and of keys and values."""
+        query_values = self.num_layers * self.num_heads // num_shards * self.head_dim
+        return self.hidden_size * (2 * query_values + self.kv_values_per_token(num_shards))
+
+
+def _refuse_uncosted(config: Mapping[str, Any]) -> None:
+    for key, feature in _UNCOSTED.items():
+        if config.get(key):
+            raise ShapeError(f"it has {feature}")
+    layers, names = config.get("layer_types"), config.get("architectures")
+    if isinstance(layers, list) and (others := set(map(str, layers)) - _ATTENTION_LAYERS):
+        raise ShapeError(f"it has {min(others)} layers")
+    if (
+        isinstance(names, list)
+        and names
+        and not any(kind in str(names) for kind in ("CausalLM", "LMHead", "Generation"))
+    ):
+        raise ShapeError(f"{names[0]} does not generate text")

@@ -1,0 +1,1 @@
+"""Latency models: what replaces the forward pass."""

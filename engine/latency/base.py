@@ -1,0 +1,55 @@
+"""What the engine asks of a latency model."""
+
+from random import Random
+
+from engine.results import Batch
+from engine.settings import LatencySettings
+
+
+class LatencyModel:
+    """Charges only for KV transfers. A subclass adds either the passes or each request's tokens."""
+
+    times_passes = False
+    nominal_gap = 0  # between one sequence's tokens, before load and chance
+    is_steady = True  # neither of which changes it
+
+    def __init__(self, settings: LatencySettings, rng: Random) -> None:
+        self._settings = settings
+        self._rng = rng
+        self._prefill_scale = 1 / settings.speedup_ratio
+        self._decode_scale = self._prefill_scale / settings.decode_speedup_ratio
+
+    def frontend_delay(self, num_prompt_tokens: int) -> int:
+        """From a request's arrival until the scheduler sees it."""
+        return 0
+
+    def transfer_delay(self, num_prompt_tokens: int, num_missing_tokens: int) -> int:
+        settings = self._settings
+        if settings.has_fixed_transfer_time:
+            mean, std_dev = settings.kv_cache_transfer_latency, settings.kv_cache_transfer_latency_std_dev
+        else:
+            mean = settings.kv_cache_transfer_time_per_token * num_prompt_tokens
+            std_dev = settings.kv_cache_transfer_time_std_dev
+        delay = draw_delay(mean, std_dev, self._rng)
+        if settings.kv_transfer_bandwidth and settings.kv_transfer_bytes_per_token:
+            num_tokens = num_prompt_tokens if settings.kv_transfer_timing_mode == "full_prompt" else num_missing_tokens
+            delay += round(num_tokens * settings.kv_transfer_bytes_per_token / settings.kv_transfer_bandwidth)
+        return delay
+
+    def pass_time(self, batch: Batch) -> int:
+        return 0
+
+    def decode_pass_times(self, num_seqs: int, contexts: range) -> list[int]:
+        """`pass_time` of passes in which that many sequences decode, for each sum of their lengths."""
+        return [0] * len(contexts)
+
+    def prefill_delay(self, num_uncached_tokens: int, num_running: int) -> int:
+        return 0
+
+    def decode_delay(self, num_running: int) -> int:
+        return 0
+
+
+def draw_delay(mean: float, std_dev: float, rng: Random) -> int:
+    """Normally distributed, but within 70% of the mean."""
+    return round(min(max(rng.gauss(mean, std_dev), 0.3 * mean), 1.7 * mean) if std_dev else mean)

@@ -1,0 +1,34 @@
+"""A pass takes longer the more it computes and attends to, so stalls and saturation arise by themselves."""
+
+from random import Random
+
+from engine.latency.base import LatencyModel
+from engine.results import Batch
+from engine.settings import LatencySettings
+
+
+class LinearLatency(LatencyModel):
+    def __init__(self, settings: LatencySettings, rng: Random) -> None:
+        super().__init__(settings, rng)
+        self._overhead = settings.step_overhead
+        self._per_token = settings.step_time_per_token
+        self._per_context_token = settings.step_time_per_context_token
+        self.times_passes = bool(self._overhead or self._per_token or self._per_context_token)
+
+    def pass_time(self, batch: Batch) -> int:
+        num_tokens = num_context_tokens = 0
+        scale = self._decode_scale
+        for seq, count in batch.scheduled.items():
+            num_tokens += count + seq.num_draft_tokens
+            num_context_tokens += seq.num_computed_tokens
+            if seq.num_prefill_tokens:
+                scale = self._prefill_scale
+        return round(
+            (self._overhead + self._per_token * num_tokens + self._per_context_token * num_context_tokens) * scale
+        )
+
+    def decode_pass_times(self, num_seqs: int, contexts: range) -> list[int]:
+        base, slope, scale = self._overhead + self._per_token * num_seqs, self._per_context_token, self._decode_scale
+        if not slope:
+            return [round(base * scale)] * len(contexts)
+        return [round((base + slope * context) * scale) for context in contexts]

@@ -1,0 +1,76 @@
+"""What a forward pass works on, and what waits behind it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+FORWARD_PASS_METRICS_VERSION = 1
+
+
+@dataclass(slots=True)
+class Lengths:
+    count: int = 0
+    total: int = 0
+    squares: int = 0
+
+    @property
+    def variance(self) -> float:
+        return (self.count * self.squares - self.total**2) / self.count**2 if self.count else 0.0
+
+    def add(self, length: int) -> None:
+        self.count += 1
+        self.total += length
+        self.squares += length * length
+
+    def remove(self, length: int) -> None:
+        self.count -= 1
+        self.total -= length
+        self.squares -= length * length
+
+    def each_longer_by(self, amount: int) -> Lengths:
+        squares = self.squares + amount * (2 * self.total + amount * self.count)
+        return Lengths(self.count, self.total + amount * self.count, squares)
+
+
+@dataclass(slots=True)
+class PassLoad:
+    prompts: Lengths  # whole, of the sequences that are prefilled
+    num_prefill_tokens: int
+    num_prefill_kv_tokens: int  # their hits and earlier chunks
+    decodes: Lengths
+    queued_prompts: Lengths
+    queued_decodes: Lengths
+
+    @classmethod
+    def idle(cls) -> PassLoad:
+        return cls(Lengths(), 0, 0, Lengths(), Lengths(), Lengths())
+
+    def of_run(self, num_passes: int) -> Iterator[PassLoad]:
+        """This load, and those of the passes that go on decoding the same batch."""
+        return (replace(self, decodes=self.decodes.each_longer_by(index)) for index in range(num_passes))
+
+    def as_metrics(self, worker_id: str, dp_rank: int, counter_id: int, seconds: float) -> dict[str, Any]:
+        """NVIDIA Dynamo's ForwardPassMetrics."""
+        return {
+            "version": FORWARD_PASS_METRICS_VERSION,
+            "worker_id": worker_id,
+            "dp_rank": dp_rank,
+            "counter_id": counter_id,
+            "wall_time": seconds,
+            "scheduled_requests": _describe(self.prompts, self.num_prefill_tokens, self.decodes)
+            | {"sum_prefill_kv_tokens": self.num_prefill_kv_tokens},
+            "queued_requests": _describe(self.queued_prompts, self.queued_prompts.total, self.queued_decodes),
+        }
+
+
+def _describe(prompts: Lengths, num_prefill_tokens: int, decodes: Lengths) -> dict[str, float]:
+    return {
+        "num_prefill_requests": prompts.count,
+        "sum_prefill_tokens": num_prefill_tokens,
+        "var_prefill_length": prompts.variance,
+        "num_decode_requests": decodes.count,
+        "sum_decode_kv_tokens": decodes.total,
+        "var_decode_kv_tokens": decodes.variance,
+    }

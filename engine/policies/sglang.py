@@ -1,0 +1,150 @@
+"""SGLang's scheduler.
+
+A pass either prefills or decodes, and prefill goes first. Admission sets memory aside for a share of the output that
+the running sequences may still produce. When that guess proves too small, some are retracted, and the share goes up.
+"""
+
+import math
+from operator import attrgetter
+
+from engine.results import Batch
+from engine.scheduler import Scheduler
+from engine.sequence import Sequence
+from engine.settings import SchedulerSettings
+from kvcache.events import KVEvent
+from kvcache.manager import KVCacheManager
+
+_INITIAL_RATIO = 0.7
+_LEAST_SHARE_OF_RATIO = 0.14
+_DECAY_PASSES = 600
+_RETRACTION_HEADROOM = 20  # tokens for each sequence that stays
+_LONGEST_SORTED_QUEUE = 128
+_SHORT_PREFIX = 32
+
+
+class SglangScheduler(Scheduler):
+    def __init__(self, settings: SchedulerSettings, cache: KVCacheManager, max_model_len: int) -> None:
+        self._chunks = settings.enable_chunked_prefill and settings.chunked_prefill_size > 0
+        budget = min(settings.max_prefill_tokens, settings.chunked_prefill_size if self._chunks else math.inf)
+        super().__init__(settings, cache, max(1, int(budget) // cache.block_size) * cache.block_size, max_model_len)
+        self._unfinished_chunk: Sequence | None = None
+        self._initial_ratio = self._ratio = _INITIAL_RATIO * settings.schedule_conservativeness
+        self._num_decays = 0  # since the ratio was set
+
+    @property
+    def new_token_ratio(self) -> float:
+        least = _LEAST_SHARE_OF_RATIO * self._initial_ratio
+        decayed = self._ratio - self._num_decays * (self._initial_ratio - least) / _DECAY_PASSES
+        return max(least, decayed) if self._num_decays else self._ratio
+
+    def schedule(self, now: int) -> Batch:
+        batch = Batch()
+        if self._unfinished_chunk or self._next_in_line():
+            self._prefill(batch, now)
+        if not batch.scheduled:
+            self._decode(batch)
+        return batch
+
+    def remove(self, seq: Sequence) -> None:
+        super().remove(seq)
+        if not (self.running or self.waiting.sequences):
+            self._ratio, self._num_decays = self._initial_ratio, 0
+
+    def count_decode_passes(self, limit: int) -> int:
+        return max(0, super().count_decode_passes(limit + 1) - 1)  # each pass looks one token further
+
+    def schedule_decode_passes(self, count: int) -> list[tuple[int, list[KVEvent]]]:
+        self._num_decays += count
+        return super().schedule_decode_passes(count)
+
+    def _prefill(self, batch: Batch, now: int) -> None:
+        size, budget = self.cache.block_size, self.token_budget
+        others = [seq for seq in self.running if seq is not self._unfinished_chunk]
+        set_aside = self.new_token_ratio * sum(map(self._expected_output, others))
+        if self.settings.schedule_policy == "lpm":
+            self._sort_by_longest_prefix()
+        while budget > 0 and (seq := self._unfinished_chunk or self._next_in_line()):
+            is_new = seq is not self._unfinished_chunk
+            hit = self._find_hit(seq) if is_new else []
+            num_left = seq.num_tokens - (len(hit) * size if is_new else seq.num_computed_tokens)
+            count = budget if self._chunks and num_left > budget and not seq.awaits_handoff else num_left
+            charge, output = -(-count // size) * size, self._expected_output(seq) if count == num_left else 0
+            memory = (self.cache.num_free_blocks - self.cache.count_evictable(hit)) * size
+            # Alone, a sequence is held to nothing but real memory, or it might wait for ever.
+            is_alone = len(self.running) == (not is_new)
+            if charge > memory or (charge + output >= memory - set_aside and not is_alone):
+                break
+            if seq.awaits_handoff:
+                self._reserve_for_handoff(seq, hit, batch, now)
+            elif charge > budget and batch.scheduled:
+                break
+            else:
+                if is_new:
+                    self._start(seq, hit, batch, now)
+                batch.scheduled[seq] = count
+                budget -= charge
+                seq.num_computed_tokens += count
+                self.cache.grow(seq.table, seq.num_computed_tokens)
+                self._unfinished_chunk = seq if count < num_left else None
+            set_aside += output
+
+    def _decode(self, batch: Batch) -> None:
+        seqs = self._decodable()
+        while self._count_new_pages(seqs) > self.cache.num_free_blocks:
+            victim = min(self.running, key=attrgetter("num_output_tokens"))
+            self.preempt(victim)
+            batch.preempted.append(victim)
+            seqs = self._decodable()
+        for seq in seqs:
+            batch.scheduled[seq] = 1
+            seq.num_computed_tokens += 1
+            if seq.num_computed_tokens + seq.num_draft_tokens > seq.table.covered_tokens:
+                self.cache.grow(seq.table, seq.num_computed_tokens, seq.num_draft_tokens)
+        if batch.preempted:
+            expected = sum(seq.num_output_tokens + _RETRACTION_HEADROOM for seq in self.running)
+            self._ratio, self._num_decays = min(1, expected / (sum(seq.max_tokens for seq in self.running) + 1)), 0
+        elif seqs:
+            self._num_decays += 1
+
+    def _decodable(self) -> list[Sequence]:
+        seqs = [seq for seq in self.ready if seq is not self._unfinished_chunk]
+        for seq in seqs if self.num_draft_tokens else ():
+            seq.num_draft_tokens = self._count_drafts(seq)
+        return seqs
+
+    def _count_new_pages(self, seqs: list[Sequence]) -> int:
+        """The token that a pass makes needs a place too, unless there is nobody to take it from."""
+        size, made = self.cache.block_size, len(self.running) > 1
+        return sum([max(0, -(-(s.num_tokens + s.num_draft_tokens + made) // size) - s.table.num_blocks) for s in seqs])
+
+    def _expected_output(self, seq: Sequence) -> int:
+        return min(seq.max_tokens - seq.num_output_tokens, self.settings.clip_max_new_tokens)
+
+    def _sort_by_longest_prefix(self) -> None:
+        """Of those that start alike and have next to no hit, one goes ahead, so that the others find it cached."""
+        if not (1 < len(self.waiting.sequences) <= _LONGEST_SORTED_QUEUE and self.cache.enable_caching):
+            return
+        size = self.cache.block_size
+        num_blocks, starts = -(-_SHORT_PREFIX // size), set()
+
+        def rank(seq: Sequence) -> float:
+            num_hit_tokens = len(self._find_hit(seq)) * size
+            if num_hit_tokens <= _SHORT_PREFIX and seq.num_tokens >= num_blocks * size:
+                if (start := seq.tokens.keys(num_blocks)[num_blocks - 1]) in starts:
+                    return math.inf
+                starts.add(start)
+            return -num_hit_tokens
+
+        self.waiting.sort(rank)
+
+    def _may_admit_while_decoding(self) -> bool:
+        """The ratio falls with every pass, so any of them may admit."""
+        return self._next_in_line() is not None
+
+    def _requeue(self, seq: Sequence) -> None:
+        self.waiting.add(seq)
+
+    def _stop(self, seq: Sequence) -> None:
+        super()._stop(seq)
+        if seq is self._unfinished_chunk:
+            self._unfinished_chunk = None

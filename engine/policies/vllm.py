@@ -1,0 +1,119 @@
+"""vLLM's scheduler.
+
+There is no prefill phase and no decode phase. Each sequence has `num_tokens` and `num_computed_tokens`, and a pass
+spends one token budget on closing those gaps: first for the running sequences, in order, then for waiting ones.
+"""
+
+from operator import attrgetter
+
+from engine.results import Batch
+from engine.scheduler import Scheduler
+from engine.sequence import Sequence
+from engine.settings import SchedulerSettings
+from kvcache.manager import KVCacheManager
+
+_DEFAULT_TOKEN_BUDGET = 8192
+
+
+class VllmScheduler(Scheduler):
+    _drafts_after_prefill = True
+
+    def __init__(self, settings: SchedulerSettings, cache: KVCacheManager, max_model_len: int) -> None:
+        chunked = settings.enable_chunked_prefill
+        budget = settings.max_num_batched_tokens or max(_DEFAULT_TOKEN_BUDGET, 0 if chunked else max_model_len)
+        super().__init__(settings, cache, budget, max_model_len if chunked else min(max_model_len, budget + 1))
+
+    def schedule(self, now: int) -> Batch:
+        batch = Batch({}, [], [], {}, 0, self._drafts_after_prefill and self.num_draft_tokens > 0)
+        share = self.token_budget
+        threshold = self.settings.long_prefill_token_threshold
+        if threshold and self.settings.enable_chunked_prefill and len(self.running) + len(self.waiting.sequences) > 1:
+            share = threshold
+        budget = self._schedule_running(batch, share)
+        if self.waiting.sequences and not batch.preempted:
+            self._admit(batch, share, budget, now)
+        return batch
+
+    def _schedule_running(self, batch: Batch, share: int) -> int:
+        """Return what is left of the budget."""
+        scheduled, budget, ready = batch.scheduled, self.token_budget, self.ready
+        speculates, num_drafts = self.num_draft_tokens > 0, 0
+        for seq in list(ready):
+            if not budget:
+                break
+            if batch.preempted and seq not in ready:
+                continue
+            count = seq.num_tokens - seq.num_computed_tokens
+            if count > 1:
+                count = min(count, share, budget)
+            if speculates:
+                seq.num_draft_tokens = num_drafts = min(self._count_drafts(seq), budget - count)
+            end = seq.num_computed_tokens + count
+            if end + num_drafts > seq.table.covered_tokens:
+                while seq in ready and not self.cache.grow(seq.table, end, num_drafts):
+                    victim = self._choose_victim()
+                    if victim in scheduled:
+                        budget += scheduled.pop(victim) + victim.num_draft_tokens
+                    self.preempt(victim)
+                    batch.preempted.append(victim)
+                if seq not in ready:
+                    continue
+            scheduled[seq] = count
+            seq.num_computed_tokens = end
+            budget -= count + num_drafts
+        return budget
+
+    def _choose_victim(self) -> Sequence:
+        if self.settings.scheduling_policy == "priority":
+            return max(self.running, key=attrgetter("priority", "order"))
+        return next(iter(self.running) if self.settings.preemption_mode == "fifo" else reversed(self.running))
+
+    def _requeue(self, seq: Sequence) -> None:
+        self.waiting.requeue(seq)
+
+    def _admit(self, batch: Batch, share: int, budget: int, now: int) -> None:
+        while budget and (seq := self._next_in_line()):
+            hit = self._find_hit(seq)
+            if not self._has_room(seq, hit):
+                break
+            if self._fetch(seq, hit, batch, now):
+                continue
+            count = min(max(1, seq.num_tokens - len(hit) * self.cache.block_size), share)
+            if count > budget and not self.settings.enable_chunked_prefill:
+                break
+            self._start(seq, hit, batch, now)
+            batch.scheduled[seq] = count = min(count, budget)
+            budget -= count
+            seq.num_computed_tokens += count
+            self.cache.grow(seq.table, seq.num_computed_tokens)
+
+    def _find_hit(self, seq: Sequence) -> list[int]:
+        hit = super()._find_hit(seq)
+        # The drafter needs the hidden states of the last block, so vLLM computes that again.
+        return hit[:-1] if self.num_draft_tokens else hit
+
+    def _has_room(self, seq: Sequence, hit: list[int]) -> bool:
+        return self.cache.has_room(hit, seq.num_tokens)
+
+    def _fetch(self, seq: Sequence, hit: list[int], batch: Batch, now: int) -> bool:
+        """Take the sequence out of the queue if it has KV to wait for, and say so."""
+        if seq.awaits_handoff:
+            self._reserve_for_handoff(seq, hit, batch, now)
+        return seq.awaits_handoff
+
+    def _may_admit_while_decoding(self) -> bool:
+        """Decoding only uses up blocks, so who does not fit now never will, unless it gains hits from the decoding."""
+        head = self._next_in_line()
+        if head is None:
+            return False
+        if self._has_room(head, self._find_hit(head)):
+            return True
+        if not self.cache.enable_caching:
+            return False
+        num_blocks = head.num_tokens // self.cache.block_size
+        keys = head.tokens.keys(num_blocks)
+        for seq in self.ready:
+            cached = seq.table.num_cached_blocks
+            if cached < num_blocks and (not cached or seq.tokens.keys(cached)[cached - 1] == keys[cached - 1]):
+                return True
+        return False

@@ -1,0 +1,117 @@
+"""A tier of host memory under the GPU's blocks."""
+
+from collections import Counter, OrderedDict, deque
+from itertools import groupby, islice, takewhile
+
+from kvcache.events import BlockRemoved, BlockStored
+from kvcache.paged import PagedCache
+from kvcache.tokens import TokenBlocks
+
+_MEDIUM = "CPU"
+
+
+class Lane:
+    """One direction of the bus. Copies take their turns."""
+
+    def __init__(self, time_per_block: float) -> None:
+        self._time_per_block = time_per_block
+        self._free_at: int | None = None
+
+    def copy(self, num_blocks: int, now: int) -> int:
+        """Return when it ends."""
+        self._free_at = max(now, self._free_at or now) + round(num_blocks * self._time_per_block)
+        return self._free_at
+
+
+class TieredCache(PagedCache):
+    def __init__(
+        self, num_blocks: int, block_size: int, num_host_blocks: int, to_host: Lane, to_gpu: Lane, *, emit_events: bool
+    ) -> None:
+        super().__init__(num_blocks, block_size, enable_caching=True, emit_events=emit_events)
+        self._num_host_blocks = num_host_blocks
+        self._to_host = to_host
+        self._to_gpu = to_gpu
+        self.busy_until = 0  # the end of the last copy whose source block has been given to someone else
+
+    @property
+    def is_storing(self) -> bool:
+        return bool(self._stores)
+
+    def host_keys(self) -> list[int]:
+        return [key for key in self._host if key not in self._storing]
+
+    def find_on_host(self, tokens: TokenBlocks, first_block: int, end_block: int) -> list[int]:
+        """The keys with which the host continues a hit on the GPU."""
+        if not self.enable_caching:
+            return []
+        keys = islice(tokens.keys(end_block), first_block, end_block)
+        return list(takewhile(lambda key: key in self._host and key not in self._storing, keys))
+
+    def is_loading(self, keys: list[int]) -> bool:
+        return not self._loading.keys().isdisjoint(keys)
+
+    def start_load(self, keys: list[int], now: int) -> int:
+        """Return when it ends. Until `end_load`, the host keeps these blocks."""
+        self._loading.update(keys)
+        self._touch(keys)
+        return self._to_gpu.copy(len(keys), now)
+
+    def end_load(self, keys: list[int]) -> None:
+        self._loading -= Counter(keys)
+
+    def start_store(self, tokens: TokenBlocks, num_blocks: int, now: int) -> int | None:
+        """Copy those of the leading blocks that the host lacks and has room for. Return when that ends."""
+        host, keys = self._host, tokens.keys(num_blocks)[:num_blocks]
+        self._touch(keys)
+        missing = [index for index, key in enumerate(keys) if key not in host]
+        del missing[self._make_room(len(missing), keys) :]
+        end_time = None
+        for _, run in groupby(enumerate(missing), lambda pair: pair[1] - pair[0]):
+            indexes = [index for _, index in run]
+            event = tokens.stored_event(indexes[0], indexes[-1] + 1)
+            event.medium = _MEDIUM
+            end_time = self._to_host.copy(len(indexes), now)
+            host.update(dict.fromkeys(event.block_hashes))
+            self._storing |= dict.fromkeys(event.block_hashes, end_time)
+            self._stores.append((end_time, event))
+        self._touch(keys)
+        return end_time
+
+    def end_stores(self, now: int) -> None:
+        while self._stores and self._stores[0][0] <= now:
+            _, event = self._stores.popleft()
+            for key in event.block_hashes:
+                del self._storing[key]
+            if self.emit_events:
+                self._events.append(event)
+
+    def _clear(self) -> None:
+        """`AllBlocksCleared` names no medium, so subscribers take it to mean both tiers."""
+        super()._clear()
+        self._host: OrderedDict[int, None] = OrderedDict()  # least recently used first
+        self._stores: deque[tuple[int, BlockStored]] = deque()
+        self._storing: dict[int, int] = {}  # when each key's copy ends
+        self._loading: Counter[int] = Counter()
+
+    def _on_evicted(self, keys: list[int]) -> None:
+        super()._on_evicted(keys)
+        if self._storing:
+            self.busy_until = max(self.busy_until, *(self._storing.get(key, 0) for key in keys))
+
+    def _touch(self, keys: list[int]) -> None:
+        """Last first, so that a prefix outlives its tail."""
+        for key in filter(self._host.__contains__, reversed(keys)):
+            self._host.move_to_end(key)
+
+    def _make_room(self, count: int, spared: list[int]) -> int:
+        """Return how many blocks there is room for."""
+        if (shortfall := len(self._host) + count - self._num_host_blocks) > 0:
+            # Subscribers drop a block whose parent they do not know, so a parent outlasts the copy of its children.
+            kept = {*spared, *(event.parent_block_hash for _, event in self._stores)}
+            idle = (key for key in self._host if not (key in self._storing or key in self._loading or key in kept))
+            evicted = list(islice(idle, shortfall))
+            for key in evicted:
+                del self._host[key]
+            if evicted and self.emit_events:
+                self._events.append(BlockRemoved(evicted, _MEDIUM))
+        return self._num_host_blocks - len(self._host)

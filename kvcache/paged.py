@@ -1,0 +1,49 @@
+"""vLLM's cache: numbered blocks in a pool, found by their keys."""
+
+from itertools import islice
+
+from kvcache.events import BlockRemoved
+from kvcache.manager import BlockTable, KVCacheManager
+from kvcache.pool import BlockPool
+
+
+class PagedCache(KVCacheManager):
+    @property
+    def num_free_blocks(self) -> int:
+        return self._pool.num_free_blocks
+
+    def count_evictable(self, hit: list[int]) -> int:
+        return self._pool.count_evictable(hit)
+
+    def cached_keys(self) -> list[int]:
+        return self._pool.cached_keys()
+
+    def _clear(self) -> None:
+        self._pool = BlockPool(self.num_blocks)
+
+    def _find_prefix(self, keys: list[int], limit: int) -> list[int]:
+        return self._pool.find_prefix(islice(keys, limit))
+
+    def _hold(self, table: BlockTable, hit: list[int]) -> None:
+        if hit:
+            self._pool.touch(hit)
+        table.blocks = hit
+
+    def _allocate(self, table: BlockTable, count: int) -> None:
+        blocks, evicted = self._pool.allocate(count)
+        table.blocks += blocks
+        if evicted:
+            self._on_evicted(evicted)
+
+    def _on_evicted(self, keys: list[int]) -> None:
+        if self.emit_events:
+            self._events.append(BlockRemoved(keys))
+
+    def _store(self, table: BlockTable, first_block: int, end_block: int) -> None:
+        self._pool.cache(table.blocks[first_block:end_block], table.tokens.keys(end_block)[first_block:end_block])
+        if self.emit_events:
+            self._events.append(table.tokens.stored_event(first_block, end_block))
+
+    def _free(self, table: BlockTable) -> None:
+        self._pool.release(table.blocks)
+        table.blocks = []

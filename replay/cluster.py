@@ -1,0 +1,99 @@
+"""The virtual clock that the workers share.
+
+A worker lags behind the clock until it is told something, someone needs its state, or its own results could matter to
+others. It then catches up in bulk.
+"""
+
+from collections.abc import Callable, Sequence
+from heapq import heappop, heappush
+from itertools import count
+
+from engine.results import StepResult
+from replay.workers import Leg, Pool, Watcher, Worker
+
+END_OF_TIME = 2**128
+_BULK_WORK = 1 << 20
+# At one instant, passes end; then requests arrive, move on and leave; then passes begin.
+_ENDS, _ACTIONS, _BEGINS = range(3)
+
+
+class Cluster:
+    def __init__(
+        self,
+        pools: Sequence[Pool],
+        watchers: Sequence[Watcher],
+        on_step: Callable[[Worker, StepResult], None],
+        *,
+        has_feedback: bool,
+    ) -> None:
+        """With `has_feedback`, what one worker does can bring about an arrival at another."""
+        self.now = 0
+        self.workers = [worker for pool in pools for worker in pool.workers]
+        self._ranks = {worker: rank for rank, worker in enumerate(self.workers)}
+        self._watchers = watchers
+        self._on_step = on_step
+        self._keeps_time = has_feedback or bool(watchers)
+        self._events: list[tuple[int, int, int, int, Worker | Callable[[], None]]] = []
+        self._serial_numbers = count()
+
+    def call_at(self, time: int, action: Callable[[], None]) -> None:
+        heappush(self._events, (time, _ACTIONS, 0, next(self._serial_numbers), action))
+
+    def run(self, until: int) -> None:
+        events = self._events
+        while events and events[0][0] <= until:
+            event = self.now, phase, _, _, subject = heappop(events)
+            if not isinstance(subject, Worker):
+                subject()
+            elif subject.alarm is event:
+                if phase == _BEGINS:
+                    self._step(subject, begin=True)
+                else:
+                    self._catch_up(subject)
+                self._set_alarm(subject)
+        self.now = until
+        self.bring_up_to_date(self.workers)
+
+    def submit(self, leg: Leg, pool: Pool) -> None:
+        if pool.router.observes:
+            self.bring_up_to_date(pool.workers)
+        leg.worker = pool.workers[pool.router.choose(leg)]
+        for watcher in self._watchers:
+            watcher.on_submit(leg)
+        self.tell(leg, lambda leg, _: leg.worker.engine.add(leg))
+
+    def tell(self, leg: Leg, method: Callable[[Leg, int], None]) -> None:
+        """Call a method of the leg's engine, as of now."""
+        self._catch_up(leg.worker)
+        method(leg, self.now)
+        self._set_alarm(leg.worker)
+
+    def bring_up_to_date(self, workers: list[Worker]) -> None:
+        for worker in workers:
+            if worker.seen_until < self.now:
+                self._catch_up(worker)
+                self._set_alarm(worker)
+
+    def _catch_up(self, worker: Worker) -> None:
+        while worker.seen_until < self.now:
+            wake_at = self._step(worker, begin=False)
+            if wake_at is None or wake_at >= self.now:
+                worker.seen_until = self.now
+
+    def _step(self, worker: Worker, *, begin: bool) -> int | None:
+        result = worker.engine.step(self.now, max_work=1 if self._watchers else _BULK_WORK, begin=begin)
+        worker.pool.router.observe(worker.index, result)
+        for watcher in self._watchers:
+            watcher.on_step(worker, result, self.now)
+        self._on_step(worker, result)
+        return result.wake_at
+
+    def _set_alarm(self, worker: Worker) -> None:
+        if not self._keeps_time:
+            return
+        time = worker.engine.wake_at() if self._watchers else worker.engine.quiet_until()
+        worker.alarm = None
+        if time is not None:
+            phase = _BEGINS if time <= worker.seen_until else _ENDS
+            worker.alarm = event = (max(time, self.now), phase, self._ranks[worker], next(self._serial_numbers), worker)
+            heappush(self._events, event)

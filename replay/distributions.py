@@ -1,0 +1,87 @@
+"""Samples, and the statistics that a report gives of them."""
+
+import math
+from array import array
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from engine.duration import MILLISECOND
+
+QUANTILES = {"min": 0, "median": 0.5, "p75": 0.75, "p90": 0.9, "p95": 0.95, "p99": 0.99, "max": 1}
+
+_DROPPED_BITS = 11  # of a float32's 23, which leaves bins that are 0.025% wide at most
+_NUM_BINS = 1 << (31 - _DROPPED_BITS)
+_BUFFER_SIZE = 1 << 16
+
+
+@dataclass(frozen=True)
+class Distribution:
+    values: NDArray[np.float64]  # rising
+    weights: NDArray[np.float64]
+
+    @classmethod
+    def of(cls, samples: Iterable[float | None]) -> "Distribution":
+        values = np.sort(np.array([sample for sample in samples if sample is not None], float))
+        return cls(values, np.ones(len(values)))
+
+    def __len__(self) -> int:
+        return int(self.weights.sum())
+
+    def quantiles(self, shares: Iterable[float]) -> list[float]:
+        """Each is the sample at the nearest rank."""
+        ranks = np.cumsum(self.weights)
+        wanted = np.floor((ranks[-1] - 1) * np.fromiter(shares, float) + 0.5)
+        return list(self.values[np.searchsorted(ranks, wanted, side="right")].tolist())
+
+    def rates(self) -> "Distribution":
+        """Per second, of those that took any milliseconds."""
+        positive = self.values > 0
+        return Distribution(1000 / self.values[positive][::-1], self.weights[positive][::-1])
+
+    def describe(self, name: str) -> dict[str, float | None]:
+        """The deviation is that of the population."""
+        keys = [f"{statistic}_{name}" for statistic in ("mean", "std", *QUANTILES)]
+        if not (count := len(self)):
+            return dict.fromkeys(keys)
+        mean = math.fsum(self.values * self.weights) / count
+        deviation = math.sqrt(math.fsum((self.values - mean) ** 2 * self.weights) / count)
+        return dict(zip(keys, [mean, deviation, *self.quantiles(QUANTILES.values())], strict=True))
+
+
+class GapHistogram:
+    """There are too many token gaps to keep. Each bin stands for the mean of what fell into it."""
+
+    def __init__(self) -> None:
+        self._counts, self._sums = np.zeros(_NUM_BINS), np.zeros(_NUM_BINS)
+        self._clear_buffer()
+
+    def add(self, gaps: list[int], times: int) -> None:
+        """Each of these occurred so many times."""
+        self._gaps.fromlist(gaps)  # type: ignore[arg-type]
+        self._weights += array("d", (times,)) * len(gaps)
+        if len(self._gaps) > _BUFFER_SIZE:
+            self._flush()
+
+    def add_counts(self, counts: dict[int, int]) -> None:
+        self._gaps.extend(counts)
+        self._weights.extend(counts.values())
+        if len(self._gaps) > _BUFFER_SIZE:
+            self._flush()
+
+    def in_milliseconds(self) -> Distribution:
+        self._flush()
+        used = np.flatnonzero(self._counts)
+        return Distribution(self._sums[used] / self._counts[used] / MILLISECOND, self._counts[used])
+
+    def _flush(self) -> None:
+        gaps, weights = np.asarray(self._gaps), np.asarray(self._weights)
+        bins = gaps.astype(np.float32).view(np.int32) >> _DROPPED_BITS
+        np.add.at(self._counts, bins, weights)
+        np.add.at(self._sums, bins, gaps * weights)
+        self._clear_buffer()
+
+    def _clear_buffer(self) -> None:
+        self._gaps, self._weights = array("d"), array("d")

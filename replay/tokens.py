@@ -1,0 +1,85 @@
+"""The tokens of a replayed request, which are spelled out only if someone wants to see them."""
+
+from __future__ import annotations
+
+from array import array
+from collections.abc import Collection
+from typing import NamedTuple
+
+import xxhash
+
+from kvcache.hashing import BlockHasher
+from kvcache.scope import BASE_SCOPE, CacheScope
+from kvcache.tokens import TokenBlocks
+
+_KEY_MASK = 2**60 - 1
+
+
+class Runs(NamedTuple):
+    """Tokens in which each id is repeated `size` times."""
+
+    ids: array[int]
+    size: int
+    length: int
+
+    def spell(self, start: int, stop: int) -> array[int]:
+        size = self.size
+        if size == 1:
+            return self.ids[start:stop]
+        token_ids = array("I")
+        for index in range(start // size, -(-stop // size)):
+            token_ids += self.ids[index : index + 1] * (min(stop, (index + 1) * size) - max(start, index * size))
+        return token_ids
+
+
+class RecordedPlan:
+    def __init__(self, reply: Runs) -> None:
+        self._reply = reply
+        self._position = 0
+
+    def take(self, count: int) -> tuple[array[int], None]:
+        self._position += count
+        return self._reply.spell(self._position - count, self._position), None
+
+
+class UnspelledPlan:
+    """For `UnspelledBlocks`, which look at nothing but how many tokens there are."""
+
+    def take(self, count: int) -> tuple[range, None]:
+        return range(count), None
+
+
+class UnspelledBlocks(TokenBlocks):
+    """Keys that agree wherever hashes of the tokens would, provided that the prompts' runs are of one size.
+
+    Each run has a link, chained over the ids up to it. A block's key is the link of the run that it ends in, plus its
+    own place. The reply is one more run, unlike any other.
+    """
+
+    __slots__ = ("_length", "_reply_link")
+
+    def __init__(self, prompt: Runs, reply: Runs, hasher: BlockHasher, scope: CacheScope) -> None:
+        self.token_ids, self.hasher, self.scope = array("I"), hasher, scope
+        self._length, size = prompt.length, hasher.block_size
+        # Python's hash of integers is the same in every process.
+        link = 0 if scope is BASE_SCOPE else xxhash.xxh64_intdigest(ascii(scope.extra_keys(0, size)).encode())
+        links = [link := hash((link, run_id)) & _KEY_MASK for run_id in prompt.ids[: -(-prompt.length // prompt.size)]]
+        self._reply_link = hash((link, reply.ids[0])) & _KEY_MASK
+        self._keys = links
+        if prompt.size != size:
+            self._keys = []
+            for num_runs, link in enumerate(links, 1):
+                end_block = min(num_runs * prompt.size, prompt.length) // size
+                self._keys += range(link + len(self._keys), link + end_block)
+        del self._keys[prompt.length // size :]
+
+    def __len__(self) -> int:
+        return self._length
+
+    def extend(self, token_ids: Collection[int]) -> None:
+        self._length += len(token_ids)
+
+    def keys(self, num_blocks: int) -> list[int]:
+        if len(self._keys) < num_blocks:
+            self._keys += range(self._reply_link + len(self._keys), self._reply_link + num_blocks)
+        return self._keys
