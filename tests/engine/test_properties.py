@@ -36,19 +36,19 @@ def loaded_rig(seed):
     """A small engine with 30 overlapping requests, and some aborts, queued up."""
     rng = Random(seed)
     block_size = rng.choice([1, 4, 16])
-    settings = dict(
-        num_blocks=rng.choice([130, 200, 500, 4000]) // block_size,
-        max_model_len=200,
-        block_size=block_size,
-        max_num_seqs=rng.choice([2, 5, 32]),
-        max_num_batched_tokens=rng.choice([4, 30, 256]),
-        long_prefill_token_threshold=rng.choice([0, 0, 10]),
-        scheduling_policy=rng.choice(["fcfs", "priority"]),
-        enable_prefix_caching=rng.random() < 0.9,
-        max_loras=rng.choice([1, 2]),
-        prefix_caching_hash_algo="xxh64",
-        num_speculative_tokens=rng.choice([0, 0, 0, 3]),
-    )
+    settings = {
+        "num_blocks": rng.choice([130, 200, 500, 4000]) // block_size,
+        "max_model_len": 200,
+        "block_size": block_size,
+        "max_num_seqs": rng.choice([2, 5, 32]),
+        "max_num_batched_tokens": rng.choice([4, 30, 256]),
+        "long_prefill_token_threshold": rng.choice([0, 0, 10]),
+        "scheduling_policy": rng.choice(["fcfs", "priority"]),
+        "enable_prefix_caching": rng.random() < 0.9,
+        "max_loras": rng.choice([1, 2]),
+        "prefix_caching_hash_algo": "xxh64",
+        "num_speculative_tokens": rng.choice([0, 0, 0, 3]),
+    }
     rig = Rig(**settings | TRANSFERS | LATENCIES[seed % len(LATENCIES)] | VARIANTS[seed % len(VARIANTS)])
     rig.engine.shows_events_at_pass_start = rng.random() < 0.3
     adapters = [None, None, None, *(LoraAdapter(name, name, 1) for name in "xyz")] if rng.random() < 0.3 else [None]
