@@ -10,7 +10,7 @@ from typing import NoReturn
 from app.errors import UsageError
 
 _SERVICES = ("serve", "engine-core")  # SIGTERM is how these are meant to end; it interrupts the others
-_COMMANDS = (*_SERVICES, "replay", "events", "dataset")
+_COMMANDS = (*_SERVICES, "replay", "sweep", "calibrate", "events", "dataset")
 
 
 def main() -> NoReturn:

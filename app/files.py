@@ -1,7 +1,7 @@
 """Output files appear whole or not at all."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -37,7 +37,9 @@ def atomic_write(path: Path, *, make_folder: bool = False) -> Iterator[BinaryIO]
         yield file
 
 
-def require_distinct(*paths: Path | str | None) -> None:
-    real = [os.path.realpath(path) for path in paths if path]
-    if len(set(real)) < len(real):
-        raise UsageError("the input and each output need a file of their own")
+def require_distinct(inputs: Iterable[Path | str | None], outputs: Iterable[Path | None]) -> None:
+    taken = {os.path.realpath(path) for path in inputs if path}
+    for path in filter(None, outputs):
+        if (real := os.path.realpath(path)) in taken:
+            raise UsageError(f"{path} is given twice: the inputs and each output need a file of their own")
+        taken.add(real)

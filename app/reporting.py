@@ -17,7 +17,7 @@ class Reporting:
     def __init__(self, spec: EngineSpec, engine: Engine, model_name: str, rank: int) -> None:
         self._declare = partial(Families, spec, model_name, rank, cache_config(spec))
         self.families = self._declare(FINISH_REASONS)
-        self.recorder = Recorder(self.families, engine)
+        self.recorder = Recorder(self.families, engine, spec.shard)
         self._started_at = time.monotonic_ns()
         self._fake: tuple[object, FakeFamilies] | None = None  # with the settings that they were made from
 

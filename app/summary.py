@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from app.settings.sections import Settings
 from engine.core import Engine
 from engine.factory import EngineSpec
+from engine.hardware.shard import GIB
 from engine.settings import LatencySettings, SchedulerSettings
 from kvcache.manager import UNLIMITED_BLOCKS
 from kvcache.publisher import is_bind_endpoint
@@ -22,6 +23,9 @@ logger = logging.getLogger(__name__)
 def log_engines(settings: Settings, spec: EngineSpec, engine: Engine, events: list[KVEventsConfig | None]) -> None:
     logger.info("Model:     %s, context %d, %s defaults", spec.model, spec.max_model_len, settings.model.defaults)
     logger.info("Scheduler: %s", _describe_scheduler(spec.scheduler, engine.scheduler.token_budget))
+    if shard := spec.shard:
+        weights = shard.weight_bytes / GIB
+        logger.info("Hardware:  %d x %s, with %.1f GiB of weights on each", shard.num_shards, shard.gpu.name, weights)
     logger.info("Cache:     %s", _describe_cache(spec))
     logger.info("Timing:    %s", _describe_timing(settings.latency))
     for description in dict.fromkeys(map(_describe_events, events)):
@@ -75,7 +79,7 @@ def _describe_timing(latency: LatencySettings) -> str:
     values = latency.model_dump()
     terms = [f"{name.replace('_', '-')} {values[name]}" for name in latency.in_force()]
     if not terms:
-        return "polynomial" if latency.calculator == "polynomial" else "no delays"
+        return latency.calculator if latency.calculator in ("polynomial", "roofline") else "no delays"
     return f"{latency.calculator}: {', '.join(terms)}"
 
 

@@ -52,7 +52,7 @@ class Engine:
         assert 0 < seq.max_tokens <= self.max_output_tokens(seq.num_prompt_tokens)
         seq.remote_prefill |= self._worker_type == "decode"
         self.num_unfinished += 1
-        self._post(seq.arrival_time + self.latency.frontend_delay(seq.num_prompt_tokens), self._enqueue, seq)
+        self._post(seq.arrival_time + self.latency.frontend_delay(), self._enqueue, seq)
 
     def abort(self, seq: Sequence, now: int) -> None:
         """End a sequence before the first pass that starts at or after `now`, unless it has ended by then."""
@@ -95,14 +95,16 @@ class Engine:
         Where passes take no time, each deadline gets a pass of its own. A wall clock cannot tell close deadlines
         apart, so in `realtime` one pass serves all that are due, and a crowd of sequences falls in step.
         """
-        result, latest_start = StepResult(), now if begin else now - 1
+        result = StepResult()
         while max_work > 0:
             if self._in_flight is None:
                 start = self._next_start()
-                if start is None or start > latest_start:
+                if start is None or start > now:
                     break
-                self._clock = start
+                self._clock, self._stalled = start, False
                 self._take_in(now if realtime and not self.latency.times_passes else start, realtime, result)
+                if start == now and not begin:
+                    break
                 if times := self._plan_decode_run(now, max_work):
                     max_work -= self._run_decode_passes(times, result)
                     continue

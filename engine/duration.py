@@ -6,10 +6,11 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, PlainSerializer
 
-MILLISECOND = 1_000_000
+MICROSECOND = 1_000
+MILLISECOND = 1_000 * MICROSECOND
 SECOND = 1_000 * MILLISECOND
 
-_UNITS = {"h": 3600 * SECOND, "m": 60 * SECOND, "s": SECOND, "ms": MILLISECOND, "us": 1_000, "ns": 1}
+_UNITS = {"h": 3600 * SECOND, "m": 60 * SECOND, "s": SECOND, "ms": MILLISECOND, "us": MICROSECOND, "ns": 1}
 _NUMBER = r"(?:\d{1,30}(?:\.\d{0,30})?|\.\d{1,30})"
 _TERM = re.compile(rf"({_NUMBER})(ns|us|ms|s|m|h)")
 _BARE_NUMBER = re.compile(rf"{_NUMBER}(?:[eE][+-]?\d{{1,2}})?")

@@ -4,10 +4,12 @@ from dataclasses import dataclass
 from random import Random
 
 from engine.core import Engine
+from engine.hardware.shard import Shard
 from engine.latency.base import LatencyModel
 from engine.latency.linear import LinearLatency
 from engine.latency.per_request import RequestLatency
 from engine.latency.phases import FixedLatency, PolynomialLatency, Profile, ProfileLatency
+from engine.latency.roofline import RooflineLatency
 from engine.policies.offloading import OffloadingScheduler
 from engine.policies.sglang import SglangScheduler
 from engine.policies.trtllm import TrtllmScheduler
@@ -44,6 +46,7 @@ class EngineSpec:
     latency: LatencySettings
     profile: Profile | None = None
     num_gpus: int = 1
+    shard: Shard | None = None
 
     def __post_init__(self) -> None:
         cache, latency = self.cache, self.latency
@@ -55,6 +58,8 @@ class EngineSpec:
             raise SpecError(f"--kv-transfer-bandwidth {_NEEDS_SIZE}")
         if latency.calculator == "profile" and not self.profile:
             raise SpecError("the profile calculator needs --latency-profile")
+        if latency.calculator == "roofline" and not self.shard:
+            raise SpecError("the roofline calculator needs --gpu")
 
     def create_engine(self, rng: Random, *, emit_events: bool = False) -> Engine:
         rates = self.scheduler.accept_rates
@@ -74,6 +79,8 @@ class EngineSpec:
                 return PolynomialLatency(settings, self.num_blocks * self.cache.block_size, rng)
             case "profile" if self.profile:
                 return ProfileLatency(settings, self.profile, rng)
+            case "roofline" if self.shard:
+                return RooflineLatency(settings, self.shard, rng)
         return RequestLatency(settings, self.scheduler.max_num_seqs, rng)
 
     def create_hasher(self) -> BlockHasher:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
+
+from engine.sequence import Sequence
 
 FORWARD_PASS_METRICS_VERSION = 1
 
@@ -34,6 +36,33 @@ class Lengths:
         return Lengths(self.count, self.total + amount * self.count, squares)
 
 
+class Work(NamedTuple):
+    """The sums that the cost of a pass depends on."""
+
+    num_tokens: int = 0
+    num_logits: int = 0
+    num_context_tokens: int = 0
+    num_pairs: int = 0  # of a token that is computed and one of its sequence's context
+    num_masked_pairs: int = 0  # those in which the second comes later
+
+    @classmethod
+    def of(cls, scheduled: Mapping[Sequence, int]) -> Work:
+        tokens = logits = contexts = pairs = masked = 0
+        for seq, count in scheduled.items():
+            context = min(seq.num_computed_tokens, seq.num_tokens)  # a run of passes is scheduled all at once
+            if drafts := seq.num_draft_tokens:
+                count, context, logits = count + drafts, context + drafts, logits + drafts
+            tokens += count
+            contexts += context
+            pairs += count * context
+            masked += count * (count - 1)
+        return cls(tokens, logits + len(scheduled), contexts, pairs, masked // 2)
+
+    def decoded_for(self, num_passes: int) -> Work:
+        growth = num_passes * self.num_tokens
+        return self._replace(num_context_tokens=self.num_context_tokens + growth, num_pairs=self.num_pairs + growth)
+
+
 @dataclass(slots=True)
 class PassLoad:
     prompts: Lengths  # whole, of the sequences that are prefilled
@@ -42,14 +71,17 @@ class PassLoad:
     decodes: Lengths
     queued_prompts: Lengths
     queued_decodes: Lengths
+    work: Work
 
     @classmethod
     def idle(cls) -> PassLoad:
-        return cls(Lengths(), 0, 0, Lengths(), Lengths(), Lengths())
+        return cls(Lengths(), 0, 0, Lengths(), Lengths(), Lengths(), Work())
 
     def of_run(self, num_passes: int) -> Iterator[PassLoad]:
         """This load, and those of the passes that go on decoding the same batch."""
-        return (replace(self, decodes=self.decodes.each_longer_by(index)) for index in range(num_passes))
+        yield self
+        for index in range(1, num_passes):
+            yield replace(self, decodes=self.decodes.each_longer_by(index), work=self.work.decoded_for(index))
 
     def as_metrics(self, worker_id: str, dp_rank: int, counter_id: int, seconds: float) -> dict[str, Any]:
         """NVIDIA Dynamo's ForwardPassMetrics."""

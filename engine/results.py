@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import accumulate
 
-from engine.load import PassLoad
+from engine.load import PassLoad, Work
 from engine.sequence import Sequence
 from engine.speculation import DraftStats
 from kvcache.events import KVEvent
@@ -58,3 +58,7 @@ class StepResult:
     token_gaps: dict[int, int] = field(default_factory=dict)
     iteration_tokens: dict[int, int] = field(default_factory=dict)
     wake_at: int | None = None  # when there is more to do; None means not before the engine is told something
+
+    def work(self) -> Iterator[Work]:
+        """Of each pass, if the engine measures them."""
+        return (load.work for passes in self.passes for _, load in passes.loads())

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import replace
 
-from engine.load import Lengths, PassLoad
+from engine.load import Lengths, PassLoad, Work
 from engine.results import Batch
 from engine.sequence import Sequence
 from engine.settings import SchedulerSettings
@@ -70,7 +70,8 @@ class Scheduler(ABC):
         self._requeue(seq)
 
     def measure(self, batch: Batch) -> PassLoad:
-        load = PassLoad(Lengths(), 0, 0, Lengths(), replace(self.waiting.to_prefill), replace(self.waiting.to_decode))
+        queued = replace(self.waiting.to_prefill), replace(self.waiting.to_decode)
+        load = PassLoad(Lengths(), 0, 0, Lengths(), *queued, Work.of(batch.scheduled))
         for seq, num_tokens in batch.scheduled.items():
             if (start := seq.num_computed_tokens - num_tokens) < seq.decodes_from:
                 load.prompts.add(seq.num_prompt_tokens)

@@ -1,16 +1,19 @@
 """Settings of the scheduler and of the latency models."""
 
+from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, AliasChoices, BaseModel, Field, field_validator, model_validator
 
-from engine.duration import Duration
+from engine.duration import MICROSECOND, MILLISECOND, Duration
 from kvcache.settings import Bandwidth
 
 EngineType = Literal["vllm", "sglang", "trtllm"]
-Calculator = Literal["constant", "per-token", "linear", "fixed", "polynomial", "profile"]
+Calculator = Literal["constant", "per-token", "linear", "fixed", "polynomial", "profile", "roofline"]
 _MOST_DRAFTS = 64
+_DEFAULT_TOKEN_BUDGET = 8192
+ROOFLINE_JITTER = 30 * MILLISECOND
 
 
 def _check_speedup(value: float) -> float:
@@ -20,6 +23,7 @@ def _check_speedup(value: float) -> float:
 
 
 _Speedup = Annotated[float, AfterValidator(_check_speedup)]
+_Efficiency = Annotated[float, Field(ge=0.001, le=1)]
 
 
 class SpeculativeConfig(BaseModel, frozen=True):
@@ -91,6 +95,14 @@ class SchedulerSettings(BaseModel, frozen=True, title="Scheduler"):
         count = self.num_speculative_tokens or (config.num_speculative_tokens if config else 0)
         return [] if self.worker_type == "prefill" else (self.speculative_accept_rates + [0.0] * count)[:count]
 
+    def token_budget(self, max_model_len: int) -> int:
+        """The most tokens that a pass computes."""
+        if self.engine_type == "sglang":
+            chunks = self.enable_chunked_prefill and self.chunked_prefill_size > 0
+            return min(self.max_prefill_tokens, self.chunked_prefill_size) if chunks else self.max_prefill_tokens
+        default = _DEFAULT_TOKEN_BUDGET if self.enable_chunked_prefill else max(_DEFAULT_TOKEN_BUDGET, max_model_len)
+        return self.max_num_batched_tokens or default
+
 
 class LatencySettings(BaseModel, frozen=True, title="Latency"):
     latency_calculator: Literal["", Calculator] = Field(
@@ -138,6 +150,18 @@ class LatencySettings(BaseModel, frozen=True, title="Latency"):
         validation_alias=AliasChoices("latency_profile", "planner_profile_data"),
         description="profile: an NPZ file of measured prefill and decode times.",
     )
+    compute_efficiency: _Efficiency = Field(default=0.71, description="roofline: share of the peak FLOPS reached.")
+    memory_efficiency: _Efficiency = Field(default=0.87, description="roofline: share of the memory bandwidth.")
+    interconnect_efficiency: _Efficiency = Field(default=0.86, description="roofline: share of the links' bandwidth.")
+    layer_overhead: Duration = Field(default=55 * MICROSECOND, description="roofline: fixed time of a layer in a pass.")
+    all_reduce_latency: Duration = Field(default=7 * MICROSECOND, description="roofline: fixed time of an all-reduce.")
+    sequence_overhead: Duration = Field(
+        default=55 * MICROSECOND, description="roofline: time to schedule and sample for each sequence in a pass."
+    )
+    frontend_overhead: Duration = Field(default=0, description="Time for a request to reach the scheduler.")
+    frontend_jitter: Duration = Field(
+        default=0, description="One request in four takes this much longer, on average. For roofline, 30ms."
+    )
     speedup_ratio: _Speedup = Field(default=1.0, description="Divides the time of prefill and of decode.")
     decode_speedup_ratio: _Speedup = Field(default=1.0, description="Divides the time of decode once more.")
 
@@ -152,18 +176,19 @@ class LatencySettings(BaseModel, frozen=True, title="Latency"):
     @property
     def calculator(self) -> Calculator:
         """The calculator in force."""
-        if self.latency_calculator:
-            return self.latency_calculator
-        given = self._given()
-        for calculator, prefixes in _SELECTED_BY.items():
-            if any(name.startswith(prefixes) for name in given):
-                return calculator
-        return "per-token"
+        return self.latency_calculator or _implied_calculator(self._given()) or "per-token"
 
-    @property
-    def paces_tokens(self) -> bool:
-        """Whether anything was said about the time of prefill or decode."""
-        return any(not name.startswith("kv_") for name in self.model_fields_set)
+    def settled(self, *, has_gpu: bool, has_frontend: bool, needs_timing: bool) -> Self:
+        """With what follows from outside this section. `needs_timing` says that no delays are a poor default."""
+        given, changes = self.model_fields_set, dict[str, Any]()
+        if not (self.latency_calculator or _implied_calculator(given)):
+            if has_gpu:
+                changes["latency_calculator"] = "roofline"
+            elif needs_timing or given & {"speedup_ratio", "decode_speedup_ratio"}:
+                changes["latency_calculator"] = "polynomial"
+        if changes.get("latency_calculator", self.latency_calculator) == "roofline" and has_frontend:
+            changes["frontend_jitter"] = self.frontend_jitter if "frontend_jitter" in given else ROOFLINE_JITTER
+        return self.model_copy(update=changes)
 
     @property
     def has_fixed_transfer_time(self) -> bool:
@@ -181,13 +206,14 @@ class LatencySettings(BaseModel, frozen=True, title="Latency"):
 
     def _is_read(self, name: str) -> bool:
         transfer = "kv_cache_transfer_latency" if self.has_fixed_transfer_time else "kv_cache_transfer_time"
-        return name.startswith((transfer, "kv_transfer_", "speedup_", "decode_speedup_", *_READ_BY[self.calculator]))
+        return name.startswith((transfer, *_READ_BY_ALL, *_READ_BY[self.calculator]))
 
     def _given(self) -> list[str]:
         return list(self.model_dump(exclude_defaults=True, exclude={"latency_calculator"}))
 
 
 # By the beginnings of their names.
+_READ_BY_ALL = ("kv_transfer_", "frontend_", "speedup_", "decode_speedup_")
 _READ_BY: dict[Calculator, tuple[str, ...]] = {
     "constant": ("time_to_first_token", "inter_token_latency", "time_factor_under_load"),
     "per-token": ("prefill_overhead", "prefill_time", "inter_token_latency", "time_factor_under_load"),
@@ -195,6 +221,7 @@ _READ_BY: dict[Calculator, tuple[str, ...]] = {
     "fixed": ("prefill_pass_time", "decode_pass_time"),
     "polynomial": (),
     "profile": ("latency_profile",),
+    "roofline": ("compute_", "memory_", "interconnect_", "layer_", "all_reduce_", "sequence_"),
 }
 # An unset calculator is the first of these with a setting.
 _SELECTED_BY: dict[Calculator, tuple[str, ...]] = {
@@ -202,6 +229,9 @@ _SELECTED_BY: dict[Calculator, tuple[str, ...]] = {
     "linear": _READ_BY["linear"],
     "fixed": _READ_BY["fixed"],
     "constant": ("time_to_first_token",),
-    "per-token": _READ_BY["per-token"],
-    "polynomial": ("speedup_", "decode_speedup_"),
+    "per-token": ("prefill_overhead", "prefill_time", "inter_token_latency"),
 }
+
+
+def _implied_calculator(given: Collection[str]) -> Calculator | None:
+    return next((kind for kind, starts in _SELECTED_BY.items() if any(name.startswith(starts) for name in given)), None)

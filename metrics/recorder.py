@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from engine.core import Engine
 from engine.duration import SECOND
+from engine.hardware.shard import Shard
 from engine.results import StepResult
 from engine.sequence import Sequence
 from engine.speculation import DraftStats
@@ -16,8 +17,10 @@ _MEDIA_CACHE_ITEMS = 4096
 class Recorder:
     """Time to first token and end-to-end latency are by the driver's clock, so they include the server's own delays."""
 
-    def __init__(self, families: Families, engine: Engine) -> None:
+    def __init__(self, families: Families, engine: Engine, shard: Shard | None) -> None:
         self._families = families
+        self._shard = shard
+        engine.measures_passes |= shard is not None
         self._engine = engine
         self._recent_media: OrderedDict[str, bool] = OrderedDict()
 
@@ -33,6 +36,11 @@ class Recorder:
             if len(passes.times) > 1:
                 for gap, times in Counter(passes.times[1:]).items():
                     families.inter_token_latency.observe(gap / SECOND, times * len(passes.batch.scheduled))
+        if self._shard:
+            flops, read, written = self._shard.estimate(result.work())
+            families.estimated_flops.value += flops
+            families.estimated_read_bytes.value += read
+            families.estimated_write_bytes.value += written
         for seq in result.admitted:
             self._record_admission(seq)
         if result.drafts:

@@ -66,6 +66,9 @@ class Cluster:
         """Call a method of the leg's engine, as of now."""
         self._catch_up(leg.worker)
         method(leg, self.now)
+        # An abort can end a request at once, and whatever else happens at this instant must find it ended.
+        if self._keeps_time or leg.worker.pool.router.observes:
+            self._step(leg.worker, begin=False)
         self._set_alarm(leg.worker)
 
     def bring_up_to_date(self, workers: list[Worker]) -> None:
@@ -76,17 +79,18 @@ class Cluster:
 
     def _catch_up(self, worker: Worker) -> None:
         while worker.seen_until < self.now:
-            wake_at = self._step(worker, begin=False)
-            if wake_at is None or wake_at >= self.now:
+            result = self._step(worker, begin=False)
+            # A step that stopped after a pass has yet to take in what is due at its end.
+            if result.wake_at is None or result.wake_at > self.now or not (result.passes or result.wake_at < self.now):
                 worker.seen_until = self.now
 
-    def _step(self, worker: Worker, *, begin: bool) -> int | None:
-        result = worker.engine.step(self.now, max_work=1 if self._watchers else _BULK_WORK, begin=begin)
+    def _step(self, worker: Worker, *, begin: bool) -> StepResult:
+        result = worker.engine.step(self.now, max_work=1 if begin or self._watchers else _BULK_WORK, begin=begin)
         worker.pool.router.observe(worker.index, result)
         for watcher in self._watchers:
             watcher.on_step(worker, result, self.now)
         self._on_step(worker, result)
-        return result.wake_at
+        return result
 
     def _set_alarm(self, worker: Worker) -> None:
         if not self._keeps_time:

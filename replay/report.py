@@ -1,6 +1,7 @@
 """Totals and distributions, under the names of NVIDIA Dynamo's replay."""
 
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any, get_args
 
 from replay.distributions import Distribution
@@ -99,6 +100,22 @@ def _meets(record: RequestRecord, sla: SlaSettings) -> bool:
 
 def _ratio(amount: float, total: float) -> float:
     return amount / total if total else 0.0
+
+
+def caveats(results: Results, num_planned_requests: int) -> Iterator[str]:
+    """What a reader of the totals could easily miss."""
+    requests = results.requests()
+    completed = [record for record in requests if record.terminal_status == "completed"]
+    longest = min(pool.workers[0].engine.scheduler.max_sequence_length for pool in results.pools)
+    limit = f"the context, the cache and the token budget allow {longest:,} tokens in a sequence"
+    if count := sum(record.terminal_status == "rejected" for record in requests):
+        yield f"Rejected {count:,} of the prompts as empty or too long: {limit}"
+    if count := sum(record.output_length < record.requested_output_length for record in completed):
+        yield f"Cut {count:,} of the replies short: {limit}"
+    if count := num_planned_requests - len(requests):
+        yield f"Time ran out before {count:,} of the requests arrived, and they are not counted"
+    if completed and all(record.terminal_time_ms == record.arrival_time_ms for record in completed):
+        yield f"No request took any time: the {results.pools[0].spec.latency.calculator} calculator has no delays"
 
 
 def headline(report: Report) -> dict[str, str]:

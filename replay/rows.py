@@ -49,23 +49,30 @@ def read_rows(path: Path) -> Iterator[tuple[int, Row]]:
                 yield number, Row.model_validate_json(text)
             except ValidationError as error:
                 first = error.errors()[0]
-                parts = [f"{path}:{number}", ".".join(map(str, first["loc"])), first["msg"]]
+                parts = [f"{path}:{number}", ".".join(map(str, first["loc"])), first["msg"].replace("line 1 ", "")]
+                if first["type"] == "less_than" and isinstance(first["ctx"]["lt"], Decimal):
+                    parts.append("times are in milliseconds")
                 raise TraceError(": ".join(filter(None, parts))) from None
     except (OSError, EOFError, zlib.error) as error:
         raise TraceError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
-    except UnicodeError:
-        raise TraceError(f"{path} is not UTF-8 text") from None
 
 
 def _json_texts(path: Path) -> Iterator[tuple[int, str]]:
     with path.open("rb") as file:
         source = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
-        lines = enumerate((line.decode("utf-8-sig") for line in source), 1)
+        lines = ((number, _decode(line, path, number)) for number, line in enumerate(source, 1))
         number, first = next(((number, line) for number, line in lines if line.strip()), (0, ""))
         if first.lstrip().startswith("["):
             yield from _array_items("".join([first, *(line for _, line in lines)]), number, path)
         else:
             yield from ((number, line) for number, line in chain([(number, first)], lines) if line.strip())
+
+
+def _decode(line: bytes, path: Path, number: int) -> str:
+    try:
+        return line.decode("utf-8-sig")
+    except UnicodeError:
+        raise TraceError(f"{path}:{number}: not UTF-8 text") from None
 
 
 def _array_items(text: str, number: int, path: Path) -> Iterator[tuple[int, str]]:
@@ -74,6 +81,8 @@ def _array_items(text: str, number: int, path: Path) -> Iterator[tuple[int, str]
         number, start = number + text.count("\n", start, gap.end()), gap.end()
         if text.startswith("]", start) and not text[start + 1 :].strip():
             return
+        if end and "," not in gap[0] and start < len(text):
+            raise TraceError(f"{path}:{number}: Invalid JSON: expected a comma")
         try:
             _, end = decoder.raw_decode(text, start)
         except (ValueError, RecursionError) as error:

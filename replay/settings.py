@@ -96,6 +96,16 @@ class SlaSettings(BaseModel, frozen=True, title="Replay: service level"):
         return bool(self.model_dump(exclude_none=True))
 
 
+class SweepSettings(BaseModel, frozen=True, title="Sweep"):
+    grid: list[str] = Field(default=[], description="Axes, each a flag with its values: num-workers=1,2,4.")
+    output_dir: Path = Field(default=Path("sweep"), description="For sweep.csv, sweep.html and each point's report.")
+    sla_attainment: float = Field(
+        default=0.9, gt=0, le=1, description="Share of the requests that must be good for a point to meet the SLA."
+    )
+    jobs: int | None = Field(default=None, ge=1, le=512, description="Local processes. By default one for each core.")
+    ray_address: str | None = Field(default=None, description="Run on this Ray cluster instead: HOST:PORT, or auto.")
+
+
 class OutputSettings(BaseModel, frozen=True, title="Replay: output"):
     report_json: Path | None = Field(default=None, description="Write the totals and distributions to this file.")
     report_jsonl: Path | None = Field(default=None, description="Write one JSON line per request to this file.")

@@ -1,5 +1,6 @@
 """The way that a request takes through the workers."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 
 from replay.cluster import Cluster
@@ -7,9 +8,7 @@ from replay.requests import LegFactory, Request
 from replay.workers import Leg, Pool
 
 
-class Aggregated:
-    """One worker does it all."""
-
+class Topology(ABC):
     def __init__(
         self, cluster: Cluster, pools: Sequence[Pool], legs: LegFactory, on_end: Callable[[Request, int], None]
     ) -> None:
@@ -18,20 +17,20 @@ class Aggregated:
         self._legs = legs
         self._on_end = on_end
 
-    def start(self, request: Request) -> None:
-        self._start_sink(request)
+    @abstractmethod
+    def start(self, request: Request) -> None: ...
 
     def cancel(self, request: Request) -> None:
         request.is_cancelled = True
         for leg in filter(None, (request.source, request.sink)):
             self._cluster.tell(leg, leg.worker.engine.abort)
 
+    @abstractmethod
     def on_handoff(self, leg: Leg) -> None:
         """`leg` has reserved blocks for KV, or has received it."""
 
-    def on_finish(self, leg: Leg) -> None:
-        assert leg.finish_time is not None
-        self._on_end(leg.request, leg.finish_time)
+    @abstractmethod
+    def on_finish(self, leg: Leg) -> None: ...
 
     def _start_sink(self, request: Request, *, source_is_ready: bool = True) -> None:
         request.sink = sink = self._legs.create(request, self._pools[-1], self._cluster.now)
@@ -39,7 +38,21 @@ class Aggregated:
         self._cluster.submit(sink, self._pools[-1])
 
 
-class SourceFirst(Aggregated):
+class Aggregated(Topology):
+    """One worker does it all."""
+
+    def start(self, request: Request) -> None:
+        self._start_sink(request)
+
+    def on_handoff(self, leg: Leg) -> None:
+        raise AssertionError("an aggregated worker receives no KV")
+
+    def on_finish(self, leg: Leg) -> None:
+        assert leg.finish_time is not None
+        self._on_end(leg.request, leg.finish_time)
+
+
+class SourceFirst(Topology):
     """vLLM and TensorRT-LLM: prefill and hold, reserve the destination, transfer, activate, release the source.
 
     Each move is made once all passes that end at that instant have ended.
@@ -99,7 +112,7 @@ class DestinationFirst(SourceFirst):
             self._start_source(request)
 
 
-def topology_of(pools: Sequence[Pool]) -> type[Aggregated]:
+def topology_of(pools: Sequence[Pool]) -> type[Topology]:
     if len(pools) == 1:
         return Aggregated
     return DestinationFirst if pools[0].spec.scheduler.engine_type == "sglang" else SourceFirst

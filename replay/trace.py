@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from array import array
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from pathlib import Path
 from typing import NamedTuple
@@ -40,26 +40,46 @@ class Workload(NamedTuple):
 
 def read_trace(path: str, block_size: int, *, needs_timestamps: bool) -> Workload:
     """A row without an id is named after its place among the rows."""
-    sessions: dict[str | int, list[Turn]] = {}
+    sessions: dict[str | int, list[_Entry]] = {}
     reader, ids, is_made_up = _TurnReader(block_size), set(), True
-    for number, (line, row) in enumerate(read_rows(Path(path)), 1):
-        session = sessions.setdefault(number if row.session_id is None else row.session_id, [])
-        try:
-            if row.timestamp is None and not session and needs_timestamps:
-                raise ValueError("timestamp: Field required")
-            turn = reader.read(row, number, session[-1] if session else None)
-            if row.id in ids:
+    try:
+        for number, (line, row) in enumerate(read_rows(Path(path)), 1):
+            turn = reader.read(row, number)
+            if turn.id in ids:
                 raise ValueError(f"the id {turn.id!r} is used twice")
-        except ValueError as error:
-            raise TraceError(f"{path}:{line}: {error}") from None
-        if row.id is not None:
-            ids.add(row.id)
-        session.append(turn)
-        is_made_up &= not (row.prompt_token_ids or row.output_token_ids)
+            ids.add(turn.id)
+            sessions.setdefault(turn.session_id or number, []).append(_Entry(line, turn, _time(row.delay)))
+            is_made_up &= not (row.prompt_token_ids or row.output_token_ids)
+        for entries in sessions.values():
+            if all(entry.turn.timestamp is not None and entry.delay is None for entry in entries):
+                entries.sort(key=lambda entry: entry.turn.timestamp or 0)
+            line, turn, delay = entries[0]
+            if turn.timestamp is None and needs_timestamps:
+                raise ValueError("timestamp: Field required")
+            if delay:
+                raise ValueError("the first turn of a session cannot have a delay")
+    except ValueError as error:
+        raise TraceError(f"{path}:{line}: {error}") from None
     if not sessions:
         raise TraceError(f"{path} holds no requests")
-    in_order = sorted(sessions.values(), key=lambda turns: turns[0].timestamp or 0)
+    in_order = sorted(map(_link_turns, sessions.values()), key=lambda turns: turns[0].timestamp or 0)
     return Workload(in_order, number, is_made_up, number > len(sessions), in_order[0][0].timestamp or 0)
+
+
+class _Entry(NamedTuple):
+    line: int
+    turn: Turn
+    delay: int | None
+
+
+def _link_turns(entries: list[_Entry]) -> list[Turn]:
+    turns = [entries[0].turn]
+    for _, turn, delay in entries[1:]:
+        if delay is None:
+            start, end = turns[-1].timestamp, turn.timestamp
+            delay = 0 if start is None or end is None else max(0, end - start)
+        turns.append(replace(turn, index=len(turns), delay=delay))
+    return turns
 
 
 def unique_reply(number: int, length: int) -> Runs:
@@ -74,17 +94,17 @@ class _TurnReader:
         self._block_size = block_size
         self._token_by_hash: dict[int, int] = {}
 
-    def read(self, row: Row, number: int, previous: Turn | None) -> Turn:
+    def read(self, row: Row, number: int) -> Turn:
         timestamp, cancel_at = _time(row.timestamp), _time(row.cancel_at)
         if cancel_at is not None and timestamp is None:
             raise ValueError("cancel_at needs a timestamp")
         return Turn(
             str(number) if row.id is None else row.id,
             number,
-            row.session_id,
-            previous.index + 1 if previous else 0,
+            row.session_id or None,
+            0,
             timestamp,
-            _delay(row, timestamp, previous),
+            0,
             self._prompt(row),
             self._output(row, number),
             row.priority or 0,
@@ -112,20 +132,6 @@ class _TurnReader:
         if row.output_length is None:
             raise ValueError("a row needs output_length or output_token_ids")
         return unique_reply(number, row.output_length)
-
-
-def _delay(row: Row, timestamp: int | None, previous: Turn | None) -> int:
-    if previous is None:
-        if row.delay:
-            raise ValueError("the first turn of a session cannot have a delay")
-        return 0
-    if (delay := _time(row.delay)) is not None:
-        return delay
-    if timestamp is None or previous.timestamp is None:
-        return 0
-    if timestamp < previous.timestamp:
-        raise ValueError("a turn's timestamp is before that of its session's previous turn")
-    return timestamp - previous.timestamp
 
 
 def _time(milliseconds: Decimal | None) -> int | None:

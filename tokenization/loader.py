@@ -64,8 +64,12 @@ def load_model(
 def load_model_config(model: str, settings: TokenizerSettings) -> ModelFiles:
     """The model's config files, or none if they cannot be had."""
     with suppress(TokenizerLoadError):
-        return find_model_files(model, CONFIG_FILES, revision=settings.revision, token=_token(settings), patient=False)
+        return find_model_config(model, settings, patient=False)
     return ModelFiles({})
+
+
+def find_model_config(model: str, settings: TokenizerSettings, *, patient: bool = True) -> ModelFiles:
+    return find_model_files(model, CONFIG_FILES, revision=settings.revision, token=_token(settings), patient=patient)
 
 
 def _token(settings: TokenizerSettings) -> str | None:

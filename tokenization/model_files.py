@@ -141,9 +141,9 @@ def _fetch(repo: str, names: tuple[str, ...], revision: str | None, token: str |
         try:
             # Unlike a download, this is not retried, so it soon tells whether the hub is there and knows the model.
             url = hub.hf_hub_url(repo, names[0], revision=revision)
-            probe = _in_background(lambda: hub.get_hf_file_metadata(url, token=token, timeout=_DOWNLOAD_TIMEOUT_S))
+            probe = in_background(lambda: hub.get_hf_file_metadata(url, token=token, timeout=_DOWNLOAD_TIMEOUT_S))
             probe.result(_DOWNLOAD_TIMEOUT_S if patient else _FIRST_ANSWER_TIMEOUT_S)
-            downloads = {name: _in_background(download, name) for name in unknown}
+            downloads = {name: in_background(download, name) for name in unknown}
             paths |= {name: path for name, job in downloads.items() if (path := job.result(_DOWNLOAD_TIMEOUT_S))}
         except Exception as error:
             if names[0] not in paths:
@@ -153,7 +153,7 @@ def _fetch(repo: str, names: tuple[str, ...], revision: str | None, token: str |
     return ModelFiles(paths)
 
 
-def _in_background(function: Callable[..., _T], *args: object) -> Future[_T]:
+def in_background(function: Callable[..., _T], *args: object) -> Future[_T]:
     """Run on a daemon thread: unlike an executor's, it cannot keep the process from exiting."""
     future: Future[_T] = Future()
 

@@ -1,5 +1,6 @@
 """`inference-sim replay`."""
 
+import logging
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -13,11 +14,13 @@ from app.errors import UsageError
 from app.files import atomic_write, require_distinct
 from app.replay.scenario import SECTIONS, load_scenario, load_workload
 from replay.artifacts import ARTIFACT_NAMES, ArtifactWriter, ForwardPassWriter, write_line
-from replay.report import as_table, summarize
+from replay.report import as_table, caveats, summarize
 from replay.settings import OutputSettings
 from replay.steps_file import StepWriter
 from replay.timeline import Timeline
 from replay.workers import Watcher, Worker
+
+logger = logging.getLogger(__name__)
 
 USAGE = """
 Run a trace, or a synthetic load, through simulated workers in virtual time.
@@ -40,7 +43,10 @@ def run(arguments: list[str]) -> None:
     settings, output = scenario.settings, scenario.settings.output
     name_idle_flags(settings, scenario.ignored)
     reports = output.report_json, output.report_jsonl, output.report_html
-    require_distinct(trace, *reports, output.steps_out, output.forward_pass_metrics_out, *_artifact_paths(output))
+    require_distinct(
+        [trace, line.config_file, *scenario.input_files],
+        [*reports, output.steps_out, output.forward_pass_metrics_out, *_artifact_paths(output)],
+    )
     pools = scenario.create_pools(shows_hashes=bool(output.steps_out or output.artifacts_dir))
     workers = [worker for pool in pools for worker in pool.workers]
     if output.steps_out and len(workers) > 1:
@@ -72,6 +78,8 @@ def run(arguments: list[str]) -> None:
             title = Path(trace).name if trace else "a synthetic load"
             page.write(render_report(title, settings.cluster, report, results, timeline))
     print(as_table(report))
+    for caveat in caveats(results, workload.num_requests):
+        logger.warning("%s", caveat)
 
 
 def _artifact_paths(output: OutputSettings) -> list[Path]:

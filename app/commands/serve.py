@@ -25,6 +25,8 @@ usage: inference-sim serve MODEL [flags]     serve, with vLLM's defaults
        inference-sim --model MODEL [flags]   serve, with llm-d-inference-sim's defaults
        inference-sim engine-core MODEL ...   stand behind vLLM's own frontend
        inference-sim replay TRACE [flags]    run a trace in virtual time
+       inference-sim sweep TRACE --grid ...  compare deployments on a trace
+       inference-sim calibrate URL           measure a server, to copy its pace
        inference-sim events ENDPOINT         print a server's KV events
        inference-sim dataset FILE [flags]    build a dataset of replies
 

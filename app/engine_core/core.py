@@ -42,6 +42,8 @@ class EngineCore:
         seed, chunk_size = settings.model.seed, settings.engine_core.output_token_chunk_size
         self.index = index
         self.engine = spec.create_engine(Random(None if seed is None else f"{seed}/{index}/latency"))
+        self._shard = spec.shard
+        self.engine.measures_passes = spec.shard is not None
         self._config = CoreConfig(index, str(uuid.uuid4()), seed, vocab_size, chunk_size, spec.create_hasher())
         self._publishers = Publishers(
             settings, self.engine, self._config.engine_id, settings.server.port + index, index
@@ -159,6 +161,8 @@ class EngineCore:
                 request.add_event(EventType.PREEMPTED, passes.start)
         *earlier, (client_index, last) = self._messages(result) or [(0, self._envelope())]
         stats = scheduler_stats(self.engine, result, was_reset=self._state.cache_was_reset)
+        if self._shard and result.passes:
+            stats["perf_stats"] = self._shard.estimate(result.work())._asdict()
         self._state.cache_was_reset = False
         self.outbox += [*earlier, (client_index, last._replace(scheduler_stats=stats))]
 

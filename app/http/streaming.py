@@ -56,7 +56,7 @@ class Delivery:
 class Stream(Delivery):
     """The engine's timer writes each token straight to the socket. A slow client costs only a position per choice."""
 
-    __slots__ = ("_behind", "_call", "_holding", "_interval", "_responder", "_socket_full", "_transport")
+    __slots__ = ("_behind", "_burst", "_call", "_holding", "_interval", "_responder", "_socket_full", "_transport")
 
     def __init__(self, call: Call, responder: Responder) -> None:
         super().__init__(responder)
@@ -66,6 +66,7 @@ class Stream(Delivery):
         self._interval = (
             responder.generation.request.params.stream_interval or call.simulator.settings.api.stream_interval
         )
+        self._burst = 1 + call.simulator.engine.scheduler.num_draft_tokens  # the most tokens that one pass gives
         self._behind: dict[Choice, None] = {}
         self._socket_full = False
         self._holding = True  # until the headers are out, while the socket is full, and during a long catch-up
@@ -131,7 +132,7 @@ class Stream(Delivery):
         available, finished = choice.num_output_tokens, choice.finish_reason is not None
         while len(events) < _EVENTS_PER_WRITE:
             start = choice.num_sent
-            stop = start + (self._interval if start else 1)
+            stop = max(start + self._interval, min(available, start + self._burst)) if start else 1
             if finished and stop >= available:
                 events.append(self._responder.events(choice, start, available, last=True))
                 choice.num_sent = available
@@ -139,7 +140,7 @@ class Stream(Delivery):
                 return True
             if stop > available:
                 return True
-            if choice.chunk_head:
+            if choice.chunk_head and stop == start + 1:
                 events.append(choice.chunk_head + _quoted[choice.deltas[start]] + choice.chunk_tail)
             else:
                 events.append(self._responder.events(choice, start, stop, last=False))

@@ -51,7 +51,8 @@ def _flag_for(key: str, place: str) -> Flag:
     try:
         flag, negated = find_flag("--" + _RENAMED.get(key, key), allow_prefix=False)
     except UsageError as error:
-        raise UsageError(f"{place}: {str(error).replace('flag --', 'key ').replace('mean --', 'mean ')}") from None
+        cause = str(error).replace("flag --", "key ").replace("mean --", "mean ").replace("; see --help", "")
+        raise UsageError(f"{place}: {cause.replace('-', '_')}") from None
     if negated or flag.section not in ENGINE_SECTIONS:
         raise UsageError(f"{place}: not a setting of the simulated engine")
     return flag

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from app.engine_spec import load_engine_spec
@@ -44,6 +45,10 @@ class Scenario:
     pool_specs: list[tuple[EngineSpec, int]]  # each with its number of workers
     ignored: list[str]  # flags that have no effect
 
+    @property
+    def input_files(self) -> set[Path | str | None]:
+        return {self.settings.hardware.gpu, *(spec.latency.latency_profile for spec, _ in self.pool_specs)}
+
     def create_pools(self, *, shows_hashes: bool = False) -> list[Pool]:
         pools = []
         for spec, size in self.pool_specs:
@@ -64,7 +69,7 @@ def load_scenario(line: CommandLine, sections: Collection[str]) -> Scenario:
     given = gather(line, os.environ, sections)
     cluster = load_settings(CommandLine(given), {}, "vllm", ["cluster"])[0].cluster
     common = read_engine_args(cluster.extra_engine_args, "--extra-engine-args") | given
-    roles = [("aggregated", cluster.num_workers, cluster.extra_engine_args and {})]
+    roles: list[tuple[str, int, dict[str, Any] | None]] = [("aggregated", cluster.num_workers, None)]
     if cluster.is_disaggregated:
         roles = [
             ("prefill", cluster.num_prefill_workers, cluster.prefill_engine_args),
@@ -110,7 +115,6 @@ def _peer_defaults(given: Collection[str]) -> dict[str, Any]:
 
 
 def _engine_spec(settings: Settings) -> EngineSpec:
-    model, latency = settings.model.model, settings.latency
-    if not latency.paces_tokens:
-        settings = replace(settings, latency=latency.model_copy(update={"latency_calculator": "polynomial"}))
-    return load_engine_spec(settings, load_model_config(model, settings.tokenizer) if model else ModelFiles({}))
+    model = settings.model.model
+    fetches = model and not settings.hardware.gpu  # a GPU needs the config, and insists on it later
+    return load_engine_spec(settings, load_model_config(model, settings.tokenizer) if fetches else ModelFiles({}))

@@ -27,6 +27,10 @@ class CommandLine:
     given: dict[str, Given] = field(default_factory=dict)
     positionals: list[str] = field(default_factory=list)
 
+    @property
+    def config_file(self) -> str | None:
+        return str(self.given["config"].value) if "config" in self.given else None
+
 
 def parse_command_line(arguments: list[str]) -> CommandLine:
     line, words = CommandLine(), deque(arguments)

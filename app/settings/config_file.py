@@ -6,6 +6,8 @@ from app.errors import UsageError
 from app.settings.command_line import Given
 from app.settings.flags import CONFIG_FLAG, find_flag
 
+VERSION_KEY, FORMAT_VERSION = "format-version", 1  # optional in a file that someone wrote
+
 
 def read_config_file(path: str) -> dict[str, Given]:
     import yaml
@@ -27,8 +29,12 @@ def read_config_file(path: str) -> dict[str, Given]:
     if repeated := [key for index, key in enumerate(keys) if key in keys[:index]]:
         raise UsageError(f"{path}: the key {repeated[0]} is given twice")
 
+    content = content or {}
+    if (version := content.pop(VERSION_KEY, FORMAT_VERSION)) not in (FORMAT_VERSION, str(FORMAT_VERSION)):
+        raise UsageError(f"{path}: {VERSION_KEY} is {version}, but this release reads {FORMAT_VERSION}")
+
     given = {}
-    for key, value in (content or {}).items():
+    for key, value in content.items():
         try:
             flag, negated = find_flag("--" + str(key).strip().lstrip("-").lower(), allow_prefix=False)
         except UsageError as error:

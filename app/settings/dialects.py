@@ -33,8 +33,6 @@ _DEFAULT_NUM_BLOCKS: dict[Dialect, int] = {"vllm": 16_384, "llm-d": 1024}
 FALLBACK_MAX_MODEL_LEN = 131_072
 
 
-def pool_size(settings: Settings, max_model_len: int) -> int:
-    cache = settings.cache
-    full_context = -(-max_model_len // cache.block_size)
-    default = max(_DEFAULT_NUM_BLOCKS[settings.model.defaults], full_context)
-    return cache.num_gpu_blocks_override or cache.kv_cache_size or default
+def default_pool_size(settings: Settings, max_model_len: int) -> int:
+    full_context = -(-max_model_len // settings.cache.block_size)
+    return max(_DEFAULT_NUM_BLOCKS[settings.model.defaults], full_context)

@@ -18,17 +18,23 @@ def idle_settings(settings: Settings, given: Collection[str], sections: Collecti
     publishes = config.enable_kv_cache_events if config else caching and bool(settings.events.zmq_endpoint)
     scheduler = settings.scheduler
     is_sglang = scheduler.engine_type == "sglang"
+    has_gpu = bool(settings.hardware.gpu)
+    sizes_cache = has_gpu and not (settings.cache.kv_cache_size or settings.cache.num_gpu_blocks_override)
     takes_effect = {
         **dict.fromkeys(_SGLANG_ONLY, is_sglang),
         **dict.fromkeys(("max_num_batched_tokens", "long_prefill_token_threshold"), not is_sglang),
         **dict.fromkeys(("d2h_bandwidth_gbps", "h2d_bandwidth_gbps"), settings.cache.num_host_blocks > 0),
+        "kv_transfer_bandwidth": "cluster" not in sections or settings.cluster.is_disaggregated,
         **dict.fromkeys(
             ("kv_transfer_bytes_per_token", "kv_transfer_timing_mode"), settings.latency.kv_transfer_bandwidth > 0
         ),
         **dict.fromkeys(
             ("num_speculative_tokens", "speculative_accept_rates", "speculative_config"), bool(scheduler.accept_rates)
         ),
-        "tensor_parallel_size": "cluster" in sections,
+        **dict.fromkeys(("dtype", "quantization", "kv_cache_dtype"), has_gpu),
+        "tensor_parallel_size": has_gpu or "cluster" in sections,
+        "kv_cache_memory_bytes": sizes_cache,
+        "gpu_memory_utilization": sizes_cache and not settings.hardware.kv_cache_memory_bytes,
         "router_config": settings.cluster.router_mode == "kv_router",
         "kv_event_visibility": settings.cluster.router_mode == "kv_router" or bool(settings.output.artifacts_dir),
         "emit_kv_token_ids": bool(settings.output.artifacts_dir),

@@ -42,6 +42,11 @@ def load_settings(
             values[item.flag.section][name] = _normalize(item)
 
     validated: dict[str, Any] = {name: _validate(model, values[name], given) for name, model in SECTIONS.items()}
+    validated["latency"] = validated["latency"].settled(
+        has_gpu=bool(validated["hardware"].gpu),
+        has_frontend="engine_core" not in sections,
+        needs_timing="cluster" in sections,
+    )
     settings = Settings(**validated)
     ignored = [item.flag for item in given.values() if item.flag.section not in sections]
     ignored += [flags[name] for name in idle_settings(settings, given, sections) if flags[name].section in sections]

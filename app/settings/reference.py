@@ -61,6 +61,8 @@ def _metavar(flag: Flag) -> str:
         return ""
     if get_origin(flag.value_type) is Literal:
         return "|".join(filter(None, get_args(flag.value_type)))
+    if flag.name.endswith("_dir"):
+        return "FOLDER"
     if flag.arity == "+":
         return "VALUE..."
     return "DURATION" if is_duration(flag) else "JSON" if flag.takes_json else _METAVARS.get(flag.value_type, "TEXT")

@@ -13,7 +13,7 @@ from engine.hardware.settings import HardwareSettings
 from engine.settings import LatencySettings, SchedulerSettings
 from kvcache.settings import CacheSettings, EventSettings
 from metrics.settings import MetricsSettings
-from replay.settings import ClusterSettings, OutputSettings, SlaSettings, WorkloadSettings
+from replay.settings import ClusterSettings, OutputSettings, SlaSettings, SweepSettings, WorkloadSettings
 from tokenization.settings import TokenizerSettings
 
 Dialect = Literal["vllm", "llm-d"]
@@ -49,7 +49,9 @@ class ModelSettings(BaseModel, frozen=True, title="Model"):
         default=None, ge=1, le=2**31, description="Context length. By default the model's, else 131,072."
     )
     lora_modules: list[LoraModule] = Field(default=[], description="Adapters, each NAME=PATH or a JSON object.")
-    seed: int | None = Field(default=0, description="Seed of the replies and the delays. Unset, every run differs.")
+    seed: int | None = Field(
+        default=0, description="Seed of the replies and the delays. Without one, every run differs."
+    )
     defaults: Dialect = Field(
         default="vllm", description="Whose defaults apply. Unless given, it follows from the form of the command."
     )
@@ -210,6 +212,15 @@ class DatasetBuildSettings(BaseModel, frozen=True, title="Building a dataset"):
     max_records: int = Field(default=10_000, ge=1, description="Most conversations to read.")
 
 
+class CalibrationSettings(BaseModel, frozen=True, title="Calibration"):
+    config_out: Path = Field(default=Path("calibrated.yaml"), description="The config file to write.")
+    max_concurrency: int = Field(default=32, ge=2, le=512, description="Most requests that are open at once.")
+    max_input_tokens: int = Field(default=2048, ge=64, le=1 << 20, description="Longest prompt to send.")
+    time_limit: Duration = Field(
+        default=120 * SECOND, ge=SECOND, le=86_400 * SECOND, description="The load is sized to fit, and stops then."
+    )
+
+
 class RenderSettings(BaseModel, frozen=True, title="Render service"):
     render_timeout: Duration = Field(default=30 * SECOND, gt=0, description="How long it may take over text.")
     mm_render_timeout: Duration = Field(default=60 * SECOND, gt=0, description="How long it may take over media.")
@@ -277,6 +288,8 @@ class Settings:
     workload: WorkloadSettings
     sla: SlaSettings
     output: OutputSettings
+    sweep: SweepSettings
+    calibration: CalibrationSettings
     dataset_build: DatasetBuildSettings
 
 

@@ -1,9 +1,42 @@
 """Settings of the simulated hardware."""
 
+from typing import Annotated
+
 from pydantic import BaseModel, Field
+
+_Figure = Annotated[float, Field(ge=1e-3, le=1e9)]
+
+
+class Gpu(BaseModel, frozen=True, extra="forbid"):
+    """Peak figures as its maker publishes them, without sparsity."""
+
+    name: str
+    memory_gib: _Figure
+    memory_bandwidth_gb_s: _Figure
+    interconnect_gb_s: _Figure  # to the other GPUs together, in one direction
+    tflops_16_bit: _Figure
+    tflops_fp8: _Figure | None = None
+    tflops_int8: _Figure | None = None
+    tflops_fp4: _Figure | None = None
+    source: str = ""
 
 
 class HardwareSettings(BaseModel, frozen=True, title="Hardware"):
+    """The precisions are free text, because without a GPU any value that vLLM takes must pass."""
+
+    gpu: str | None = Field(
+        default=None,
+        description="a100-sxm, h100-sxm, h200-sxm, b200, l40s, mi300x, or a YAML file. It sets timing and cache size.",
+    )
     tensor_parallel_size: int = Field(
         default=1, ge=1, le=1024, description="GPUs that one worker's model is split over."
     )
+    gpu_memory_utilization: float = Field(
+        default=0.92, gt=0, le=1, description="Share of each GPU's memory for weights, activations and KV."
+    )
+    kv_cache_memory_bytes: int | None = Field(default=None, ge=1, description="Or the memory for KV on each GPU.")
+    dtype: str = Field(default="auto", description="Precision of activations and unquantized weights.")
+    quantization: str | None = Field(
+        default=None, description="Precision of the weights, such as fp8 or awq. By default the model's."
+    )
+    kv_cache_dtype: str = Field(default="auto", description="Precision of the KV cache, such as fp8.")

@@ -5,9 +5,11 @@ from random import Random
 from engine.results import Batch
 from engine.settings import LatencySettings
 
+_SHARE_HELD_UP = 0.25
+
 
 class LatencyModel:
-    """Charges only for KV transfers. A subclass adds either the passes or each request's tokens."""
+    """Charges for the frontend and for KV transfers. A subclass adds either the passes or each request's tokens."""
 
     times_passes = False
     nominal_gap = 0  # between one sequence's tokens, before load and chance
@@ -19,9 +21,12 @@ class LatencyModel:
         self._prefill_scale = 1 / settings.speedup_ratio
         self._decode_scale = self._prefill_scale / settings.decode_speedup_ratio
 
-    def frontend_delay(self, num_prompt_tokens: int) -> int:
+    def frontend_delay(self) -> int:
         """From a request's arrival until the scheduler sees it."""
-        return 0
+        delay, jitter = self._settings.frontend_overhead, self._settings.frontend_jitter
+        if jitter and self._rng.random() < _SHARE_HELD_UP:
+            delay += round(jitter * self._rng.expovariate(1))
+        return delay
 
     def transfer_delay(self, num_prompt_tokens: int, num_missing_tokens: int) -> int:
         settings = self._settings

@@ -25,8 +25,8 @@ _SHORT_PREFIX = 32
 class SglangScheduler(Scheduler):
     def __init__(self, settings: SchedulerSettings, cache: KVCacheManager, max_model_len: int) -> None:
         self._chunks = settings.enable_chunked_prefill and settings.chunked_prefill_size > 0
-        budget = min(settings.max_prefill_tokens, settings.chunked_prefill_size if self._chunks else math.inf)
-        super().__init__(settings, cache, max(1, int(budget) // cache.block_size) * cache.block_size, max_model_len)
+        num_pages = max(1, settings.token_budget(max_model_len) // cache.block_size)
+        super().__init__(settings, cache, num_pages * cache.block_size, max_model_len)
         self._unfinished_chunk: Sequence | None = None
         self._initial_ratio = self._ratio = _INITIAL_RATIO * settings.schedule_conservativeness
         self._num_decays = 0  # since the ratio was set

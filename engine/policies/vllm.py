@@ -12,15 +12,12 @@ from engine.sequence import Sequence
 from engine.settings import SchedulerSettings
 from kvcache.manager import KVCacheManager
 
-_DEFAULT_TOKEN_BUDGET = 8192
-
 
 class VllmScheduler(Scheduler):
     _drafts_after_prefill = True
 
     def __init__(self, settings: SchedulerSettings, cache: KVCacheManager, max_model_len: int) -> None:
-        chunked = settings.enable_chunked_prefill
-        budget = settings.max_num_batched_tokens or max(_DEFAULT_TOKEN_BUDGET, 0 if chunked else max_model_len)
+        chunked, budget = settings.enable_chunked_prefill, settings.token_budget(max_model_len)
         super().__init__(settings, cache, budget, max_model_len if chunked else min(max_model_len, budget + 1))
 
     def schedule(self, now: int) -> Batch:

@@ -17,7 +17,7 @@ def label(text: str) -> str:
 
 def figure(title: str, traces: list[dict[str, Any]], x: dict[str, Any], y: dict[str, Any], **layout: Any) -> Figure:
     grid = {"gridcolor": "#e8e8e8", "zeroline": False, "automargin": True}
-    margin = {"l": 10, "r": 10, "t": 10, "b": 10}
+    margin = {"l": 10, "r": 10, "t": 28, "b": 10}
     return {"title": title, "data": traces, "layout": {"xaxis": grid | x, "yaxis": grid | y, "margin": margin} | layout}
 
 

@@ -57,6 +57,12 @@ def test_worker_types(start):
     assert decode.metric("prompt_tokens_cached_by_source_total", source="p2p") == 63
 
 
+def test_accepted_drafts_share_a_chunk(start):
+    server = start(f"{SERVE} --step-overhead 5ms --num-speculative-tokens 3 --speculative-accept-rates 1,1,1")
+    reply = server.complete("a", max_tokens=21, ignore_eos=True, stream=True, return_token_ids=True)
+    assert [len(event["choices"][0]["token_ids"]) for event in reply.events] == [1, 4, 4, 4, 4, 4]
+
+
 def test_the_host_tier_gives_back_what_the_gpu_evicted(start, subscribe):
     subscriber = subscribe()
     flags = f"--kv-cache-size 8 --num-host-blocks 99 --kv-bytes-per-token 1k --zmq-endpoint {subscriber.endpoint}"

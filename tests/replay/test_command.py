@@ -42,6 +42,18 @@ def test_every_token_is_written_under_a_per_request_calculator(tmp_path):
 def test_a_prompt_that_can_never_fit_is_rejected_and_the_rest_go_on(tmp_path):
     done, _ = replay(tmp_path, as_lines([ROWS[0] | {"prompt_token_ids": [1] * 49}, ROWS[1]]), "--kv-cache-size 3")
     assert "Completed requests 1 Cancelled requests 0 Rejected requests 1" in " ".join(done.stdout.split())
+    assert "allow 49 tokens in a sequence" in done.stderr
+
+
+def test_a_speedup_of_one_keeps_the_default_timing(tmp_path):
+    assert replay(tmp_path, as_lines(ROWS), "--speedup-ratio 1")[1] == replay(tmp_path, as_lines(ROWS), "")[1]
+
+
+def test_turns_are_sorted_and_an_empty_session_is_none(tmp_path):
+    clean = replay(tmp_path, as_lines(ROWS))[1]
+    assert replay(tmp_path, as_lines([row | {"session_id": ""} for row in ROWS]))[1] == clean
+    _, steps = replay(tmp_path, as_lines([row | {"session_id": "s"} for row in reversed(ROWS)]))
+    assert [(step["start_ms"], *step["scheduled"]) for step in steps] == [(0, "a"), (10, "a"), (70, "b")]
 
 
 def test_cached_chunked_prompts_in_a_small_pool_all_finish(tmp_path):
@@ -56,6 +68,7 @@ def test_cached_chunked_prompts_in_a_small_pool_all_finish(tmp_path):
         ("{", "Invalid JSON"),
         (json.dumps(ROWS[1] | {"timestamp": "soon"}), "timestamp"),
         (json.dumps(ROWS[1] | {"prompt_token_ids": [-1]}), "prompt_token_ids.0"),
+        (json.dumps(ROWS[1] | {"timestamp": 1.7e15}), "timestamp: Input should be less than 9000000000000: times are"),
         (json.dumps(ROWS[0]), "the id 'a' is used twice"),
     ],
 )
@@ -70,3 +83,5 @@ def test_the_output_may_not_replace_the_trace(tmp_path):
     trace.write_text(as_lines(ROWS))
     assert run_command("replay", trace, "--steps-out", trace).returncode == 2
     assert trace.read_text() == as_lines(ROWS)
+    (config := tmp_path / "config.yaml").write_text("seed: 1")
+    assert "given twice" in run_command("replay", trace, "--config", config, "--report-json", config).stderr

@@ -105,6 +105,16 @@ def test_a_cancellation_at_any_stage_leaks_nothing(engine, run):
     assert outcomes >= {("cancelled", 0), ("cancelled", 2), ("cancelled", 3), ("completed", 3)}
 
 
+@pytest.mark.parametrize("seed", range(24))
+def test_watching_a_closed_loop_does_not_change_it(seed, run):
+    """Passes take whole milliseconds, so many things happen at one instant."""
+    rng = Random(seed)
+    rows = [row(0, 40, rng.choice([1, 2, 9]), [rng.randrange(3)]) for _ in range(20)]
+    rows = [r | {"cancel_at": rng.choice([0, 10, 30])} if rng.random() < 0.4 else r for r in rows]
+    flags = f"--num-decode-workers 3 --replay-concurrency 3 --router-mode least_loaded --engine-type {ENGINES[seed % 3]}"
+    assert run(rows, flags, Watcher()) == run(rows, flags)
+
+
 @pytest.mark.parametrize("seed", range(36))
 def test_crowded_pools_lose_nothing_and_agree_with_single_passes(seed, run):
     rng = Random(seed)

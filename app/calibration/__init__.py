@@ -1,0 +1,1 @@
+"""Fits the timing to measurements of a real server."""

@@ -1,0 +1,105 @@
+"""`inference-sim sweep`."""
+
+import logging
+import sys
+from contextlib import closing
+from pathlib import Path
+
+from app.commands.common import name_idle_flags, progress_bar, read_command_line, tune_runtime
+from app.errors import UsageError
+from app.files import atomic_write, require_distinct
+from app.replay.scenario import SECTIONS, Scenario, load_workload
+from app.settings.command_line import CommandLine
+from app.settings.loader import gather, load_settings
+from app.sweep.executors import Job, Outcome, run_locally, run_on_ray
+from app.sweep.grid import Point, digest_trace, expand, fingerprint
+from app.sweep.store import Store
+from replay.comparison import Comparison
+from replay.pages.sweep import render_sweep
+from replay.settings import SweepSettings
+from replay.trace import Workload
+
+logger = logging.getLogger(__name__)
+
+USAGE = """
+Replay one workload over a grid of settings, and find the cheapest that meets an SLA.
+
+usage: inference-sim sweep [TRACE] --grid FLAG=VALUE,VALUE... [FLAG=...] [flags]
+
+The other flags are those of replay. Run the same command again to resume. The exit status is 1 if a point failed.
+"""
+
+
+def run(arguments: list[str]) -> None:
+    line = read_command_line(arguments, USAGE, ("sweep", *SECTIONS))
+    given, trace = gather(line, {}, ()), next(iter(line.positionals), None)
+    settings, _ = load_settings(CommandLine(given), {}, "vllm", ("sweep", "sla"))
+    options = settings.sweep
+    if len(line.positionals) > 1 or not options.grid:
+        raise UsageError("sweep takes a --grid and at most one trace; see 'inference-sim sweep --help'")
+    table, page = options.output_dir / "sweep.csv", options.output_dir / "sweep.html"
+    require_distinct([trace, line.config_file], [table, page])
+
+    shared = CommandLine({name: item for name, item in given.items() if item.flag.section != "sweep"})
+    points = expand(shared, options.grid)
+    scenarios = [point.scenario for point in points if isinstance(point.scenario, Scenario)]
+    if not scenarios:
+        raise UsageError(f"no point can run: {points[0].scenario}")
+    name_idle_flags(settings, [flag for flag in scenarios[0].ignored if all(flag in s.ignored for s in scenarios)])
+    with atomic_write(table, make_folder=True) as table_file, atomic_write(page) as page_file:
+        outcomes = zip([point.values for point in points], _run_points(points, trace, options), strict=True)
+        comparison = Comparison(list(outcomes), options.sla_attainment if settings.sla.is_set else None)
+        table_file.write(comparison.as_csv())
+        page_file.write(render_sweep(Path(trace).name if trace else "a synthetic load", comparison))
+
+    print(f"{comparison.as_table()}\n\n{comparison.verdict}\nWrote {table} and {page}", flush=True)
+    for row in comparison.rows:
+        if row.error:
+            logger.error("%s failed: %s", row.name, row.error)
+        elif count := row.figures["rejected_requests"]:
+            logger.warning("%s rejected %d of the prompts as empty or too long", row.name, count)
+    if any(row.error for row in comparison.rows):
+        sys.exit(1)
+
+
+def _run_points(points: list[Point], trace: str | None, options: SweepSettings) -> list[Outcome]:
+    keys, jobs, outcomes = _prepare(points, trace)
+    store = Store(options.output_dir / "points")
+    if stored := {key: report for key in jobs if (report := store.load(key))}:
+        logger.info("Resuming: %d of %d points are in %s", len(stored), len(jobs), options.output_dir)
+    outcomes |= stored
+    if jobs := {key: job for key, job in jobs.items() if key not in stored}:
+        tune_runtime()
+        running = run_on_ray(jobs, options.ray_address) if options.ray_address else run_locally(jobs, options.jobs)
+        with closing(running), progress_bar(len(jobs), "points") as advance:
+            for key, outcome in running:
+                outcomes[key] = outcome
+                if not isinstance(outcome, str):
+                    store.save(key, outcome)
+                advance()
+    return [outcomes[key] for key in keys]
+
+
+def _prepare(points: list[Point], trace: str | None) -> tuple[list[str], dict[str, Job], dict[str, Outcome]]:
+    """Each point's key, the jobs, and why there is none for the other keys."""
+    keys, jobs, failures = [], {}, dict[str, Outcome]()
+    workloads: dict[object, Workload] = {}
+    digest = None
+    for point in points:
+        try:
+            if isinstance(scenario := point.scenario, UsageError):
+                raise scenario
+            options = scenario.settings.workload
+            reading = options.model_copy(update={"arrival_speedup_ratio": 1})  # a trace is read once for all rates
+            if reading not in workloads:
+                workloads[reading] = load_workload(scenario.settings, trace)
+            digest = digest_trace(trace) if digest is None else digest
+            key = fingerprint(scenario, digest)
+            jobs[key] = Job(scenario, workloads[reading])
+        except UsageError as error:
+            key = cause = str(error)
+            failures[key] = cause
+        keys.append(key)
+    if not jobs:
+        raise UsageError(f"no point can run: {keys[0]}")
+    return keys, jobs, failures

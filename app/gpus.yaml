@@ -1,0 +1,56 @@
+# Peak figures without sparsity. The interconnect is in one direction: half of what the makers quote.
+# A file for --gpu holds the keys of one entry.
+a100-sxm:
+  name: NVIDIA A100 SXM 80GB
+  memory_gib: 80
+  memory_bandwidth_gb_s: 2039
+  interconnect_gb_s: 300
+  tflops_16_bit: 312
+  tflops_int8: 624
+  source: https://www.nvidia.com/en-us/data-center/a100/
+h100-sxm:
+  name: NVIDIA H100 SXM
+  memory_gib: 80
+  memory_bandwidth_gb_s: 3350
+  interconnect_gb_s: 450
+  tflops_16_bit: 989
+  tflops_fp8: 1979
+  tflops_int8: 1979
+  source: https://www.nvidia.com/en-us/data-center/h100/
+h200-sxm:
+  name: NVIDIA H200 SXM
+  memory_gib: 141
+  memory_bandwidth_gb_s: 4800
+  interconnect_gb_s: 450
+  tflops_16_bit: 989
+  tflops_fp8: 1979
+  tflops_int8: 1979
+  source: https://www.nvidia.com/en-us/data-center/h200/
+b200:
+  name: NVIDIA HGX B200
+  memory_gib: 180
+  memory_bandwidth_gb_s: 7700
+  interconnect_gb_s: 900
+  tflops_16_bit: 2250
+  tflops_fp8: 4500
+  tflops_int8: 4500
+  tflops_fp4: 9000
+  source: https://www.nvidia.com/en-us/data-center/hgx/
+l40s:
+  name: NVIDIA L40S
+  memory_gib: 45 # of 48 GB, with error correction on
+  memory_bandwidth_gb_s: 864
+  interconnect_gb_s: 32 # PCIe 4.0
+  tflops_16_bit: 362
+  tflops_fp8: 733
+  tflops_int8: 733
+  source: https://www.nvidia.com/en-us/data-center/l40s/
+mi300x:
+  name: AMD Instinct MI300X
+  memory_gib: 192
+  memory_bandwidth_gb_s: 5300
+  interconnect_gb_s: 448 # over seven links, one to each of the other GPUs
+  tflops_16_bit: 1307
+  tflops_fp8: 2615
+  tflops_int8: 2615
+  source: https://www.amd.com/en/products/accelerators/instinct/mi300/mi300x.html

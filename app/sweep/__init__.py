@@ -1,0 +1,1 @@
+"""Replays one workload over a grid of settings."""

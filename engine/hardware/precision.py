@@ -1,0 +1,72 @@
+"""How wide a model's numbers are, from its config and vLLM's flags."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from engine.hardware.settings import Gpu, HardwareSettings
+from engine.hardware.shape import ShapeError
+
+# Under `auto`, vLLM runs a 32-bit checkpoint in 16 bits.
+_DTYPE_BYTES = {"auto": 2, "half": 2, "float16": 2, "bfloat16": 2, "float": 4, "float32": 4}
+# Bits of a weight, and the format that multiplies it, unless only the weights are quantized.
+_METHODS: dict[str, tuple[int, str | None]] = {
+    **dict.fromkeys(("fp8", "fbgemm_fp8", "ptpc_fp8", "modelopt", "mxfp8"), (8, "fp8")),
+    **dict.fromkeys(("nvfp4", "modelopt_fp4"), (4, "fp4")),
+    **dict.fromkeys(("awq", "awq_marlin", "gptq", "gptq_marlin", "bitsandbytes", "mxfp4"), (4, None)),
+}
+
+
+@dataclass(frozen=True)
+class Precision:
+    """In bytes for each value. Embeddings are never quantized, and are as wide as activations."""
+
+    activation: int
+    weight: float
+    kv: float
+    arithmetic: str | None = None
+
+    @classmethod
+    def of(cls, config: Mapping[str, Any], settings: HardwareSettings) -> Precision:
+        if settings.dtype not in _DTYPE_BYTES:
+            raise ShapeError(f"--dtype {settings.dtype} is none of {', '.join(_DTYPE_BYTES)}")
+        activation = _DTYPE_BYTES[settings.dtype]
+        bits, arithmetic = _quantization(config.get("quantization_config"), settings.quantization)
+        return cls(activation, bits / 8 or activation, _kv_bytes(settings.kv_cache_dtype, activation), arithmetic)
+
+    def tflops(self, gpu: Gpu, *, quantized: bool) -> float:
+        """A GPU that lacks a format widens the weights to 16 bits. At 32 bits, TF32 runs at half that rate."""
+        narrow = {"fp8": gpu.tflops_fp8, "int8": gpu.tflops_int8, "fp4": gpu.tflops_fp4}.get(self.arithmetic or "")
+        return narrow if narrow and quantized else gpu.tflops_16_bit * 2 / self.activation
+
+
+def _kv_bytes(dtype: str, activation: int) -> float:
+    if dtype.startswith(("fp8", "int8")):
+        return 1
+    if dtype not in _DTYPE_BYTES:
+        raise ShapeError(f"--kv-cache-dtype {dtype} is none of auto, bfloat16, float16 and fp8")
+    return activation if dtype == "auto" else _DTYPE_BYTES[dtype]
+
+
+def _quantization(config: Any, flag: str | None) -> tuple[int, str | None]:
+    """0 bits stands for none."""
+    match config:
+        case {"config_groups": dict(groups)} if groups:  # compressed-tensors
+            match next(iter(groups.values())):
+                case {"weights": {"num_bits": int(bits)}, "input_activations": {"num_bits": width, "type": kind}}:
+                    return bits, f"{'fp' if kind == 'float' else 'int'}{width}"
+                case {"weights": {"num_bits": int(bits)}}:
+                    return bits, None
+        case {"bits": int(bits)} | {"w_bit": int(bits)} if 0 < bits <= 16:
+            return bits, None
+        case {"load_in_8bit": True}:
+            return 8, None
+        case {"quant_algo": str(method)} | {"quant_method": str(method)}:
+            flag = method.lower()
+    if flag is None and not config:
+        return 0, None
+    if flag not in _METHODS:
+        raise ShapeError(f"its quantization, {flag or 'unnamed'}, is none of {', '.join(_METHODS)}")
+    return _METHODS[flag]

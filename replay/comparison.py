@@ -1,0 +1,104 @@
+"""Sets the reports of a sweep side by side."""
+
+import csv
+import io
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from replay.report import Report
+
+# The table and the page show these: a title, and a format.
+COLUMNS = {
+    "num_gpus": ("GPUs", ",d"),
+    "output_tok_s_per_gpu": ("tok/s/GPU", ",.1f"),
+    "mean_ttft_ms": ("TTFT", ",.1f"),
+    "p99_ttft_ms": ("p99", ",.1f"),
+    "mean_tpot_ms": ("TPOT", ",.1f"),
+    "p99_tpot_ms": ("p99", ",.1f"),
+    "first_admission_prefix_cache_reused_ratio": ("hit rate", ".1%"),
+    "sla_attainment": ("in SLA", ".1%"),
+}
+_MORE_IN_CSV = (
+    "mean_e2e_latency_ms",
+    "p99_e2e_latency_ms",
+    "request_throughput_rps",
+    "output_throughput_tok_s",
+    "gpu_hours",
+    "num_requests",
+    "completed_requests",
+    "rejected_requests",
+    "num_preemptions",
+)
+_FORMULA = re.compile(r"[=@\t\r]|[+-](?!\d+(\.\d+)?$)")
+
+
+@dataclass
+class Row:
+    values: dict[str, str]
+    figures: dict[str, Any]  # none, if the point failed
+    error: str = ""
+    meets_sla: bool = False
+    is_cheapest: bool = False
+
+    @property
+    def name(self) -> str:
+        return " ".join(f"--{flag} {value}" for flag, value in self.values.items())
+
+    def cells(self, columns: list[str]) -> list[str]:
+        return ["-" if self.figures.get(key) is None else format(self.figures[key], COLUMNS[key][1]) for key in columns]
+
+
+class Comparison:
+    def __init__(self, outcomes: list[tuple[dict[str, str], Report | str]], least_attainment: float | None) -> None:
+        """Without `least_attainment` there is no SLA. The cheapest point makes the most tokens for each GPU."""
+        self.rows = [_row(values, outcome) for values, outcome in outcomes]
+        self.least_attainment = least_attainment
+        self.axes = list(self.rows[0].values)
+        self.columns = [key for key in COLUMNS if key != "sla_attainment" or least_attainment is not None]
+        for row in self.rows:
+            attainment = row.figures.get("sla_attainment")
+            row.meets_sla = attainment is not None and attainment >= (least_attainment or 0)
+        good = [row for row in self.rows if row.meets_sla]
+        self.cheapest = max(good, key=lambda row: row.figures["output_tok_s_per_gpu"], default=None)
+        if self.cheapest:
+            self.cheapest.is_cheapest = True
+
+    @property
+    def verdict(self) -> str:
+        if self.least_attainment is None:
+            return "Give --sla-ttft-ms, --sla-itl-ms or --sla-e2e-ms to have the cheapest setting marked."
+        goal = f"keeps {self.least_attainment * 100:g}% of the requests within the SLA"
+        return f"The cheapest setting that {goal}: {self.cheapest.name}" if self.cheapest else f"No setting {goal}."
+
+    def as_table(self) -> str:
+        lines = [[*self.axes, *(COLUMNS[key][0] for key in self.columns)]]
+        lines += [[*row.values.values(), *row.cells(self.columns)] for row in self.rows]
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        notes = ["(times in ms)", *("<- cheapest" * row.is_cheapest + "failed" * bool(row.error) for row in self.rows)]
+        return "\n".join(
+            "  ".join([*map(str.rjust, line, widths), note]).rstrip() for line, note in zip(lines, notes, strict=True)
+        )
+
+    def as_csv(self) -> bytes:
+        keys, text = [*COLUMNS, *_MORE_IN_CSV], io.StringIO()
+        writer = csv.writer(text)
+        writer.writerow([*self.axes, *keys, "meets_sla", "cheapest", "error"])
+        for row in self.rows:
+            flags = ["" if self.least_attainment is None else int(flag) for flag in (row.meets_sla, row.is_cheapest)]
+            writer.writerow([*map(_inert, row.values.values()), *map(row.figures.get, keys), *flags, _inert(row.error)])
+        return text.getvalue().encode(errors="replace")
+
+
+def _row(values: dict[str, str], outcome: Report | str) -> Row:
+    if isinstance(outcome, str):
+        return Row(values, {}, outcome)
+    figures = outcome | {"output_tok_s_per_gpu": outcome["output_throughput_tok_s"] / outcome["num_gpus"]}
+    if (num_good := outcome.get("goodput_completed_requests")) is not None:
+        figures["sla_attainment"] = num_good / max(1, outcome["num_requests"] - outcome["cancelled_requests"])
+    return Row(values, figures)
+
+
+def _inert(text: str) -> str:
+    """A spreadsheet would run it as a formula."""
+    return f"'{text}" if _FORMULA.match(text) else text

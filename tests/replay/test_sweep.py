@@ -1,0 +1,80 @@
+import csv
+import json
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.servers import COMMAND, environment, run_command, wait_until
+
+TRACE = "examples/chats.jsonl"
+# The second point would take minutes.
+ENDLESS = "--input-tokens 9 --output-tokens 9 --request-rate 9 --jobs 1 --grid request-count=5,10000000,6".split()
+
+
+def rows_in(folder):
+    return list(csv.DictReader((folder / "sweep.csv").read_text().splitlines()))
+
+
+def test_each_row_is_a_replay_and_the_cheapest_is_marked(tmp_path):
+    flags = [TRACE, "--arrival-speedup-ratio", 8, "--sla-ttft-ms", 150]
+    grid = ["--grid", "num-workers=1,4,8", "router-mode=round_robin,kv_router"]
+    done = run_command("sweep", *flags, *grid, "--output-dir", tmp_path)
+    rows = rows_in(tmp_path)
+    good = [row for row in rows if float(row["sla_attainment"]) >= 0.9]
+    [cheapest] = [row for row in rows if row["cheapest"] == "1"]
+    assert (done.returncode, len(rows)) == (0, 6)
+    assert cheapest in good
+    assert 1 < int(cheapest["num_gpus"]) == min(int(row["num_gpus"]) for row in good)
+    assert done.stdout.count("<- cheapest") == (tmp_path / "sweep.html").read_text().count('<tr class="marked"') == 1
+
+    run_command("replay", *flags, "--num-workers=4", "--router-mode=kv_router", "--report-json", tmp_path / "report")
+    assert float(rows[3]["p99_ttft_ms"]) == json.loads((tmp_path / "report").read_text())["p99_ttft_ms"]
+
+
+def test_a_failed_point_is_reported_as_text_and_the_rest_go_on(tmp_path):
+    done = run_command("sweep", TRACE, "--grid", "num-workers==1+<b>,2", "--output-dir", tmp_path)
+    bad, good = rows_in(tmp_path)
+    assert (done.returncode, bad["num-workers"], good["completed_requests"]) == (1, "'=1+<b>", "392")
+    assert "valid integer" in bad["error"]
+    assert "=1+&lt;b&gt;" in (tmp_path / "sweep.html").read_text()
+
+
+def test_a_result_is_reused_only_for_the_same_trace_and_settings(tmp_path):
+    def resumes(length, *flags):
+        (tmp_path / "trace").write_text(json.dumps({"timestamp": 0, "hash_ids": [1], "output_length": length}))
+        arguments = [tmp_path / "trace", "--output-dir", tmp_path, "--grid", "num-workers=1", *flags]
+        return "Resuming: 1 of 1" in run_command("sweep", *arguments).stderr
+
+    assert [resumes(5), resumes(5), resumes(6), resumes(5, "--block-size", 8)] == [False, True, False, False]
+
+
+@pytest.fixture
+def stuck(tmp_path):
+    """A sweep at its second point, and the process that runs that."""
+    command = [*COMMAND, "sweep", *ENDLESS, "--output-dir", tmp_path]
+    with subprocess.Popen(command, env=environment(), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as sweep:
+        try:
+            wait_until(lambda: list(tmp_path.glob("points/*.json")))
+            yield sweep, int(wait_until(Path(f"/proc/{sweep.pid}/task/{sweep.pid}/children").read_text))
+        finally:
+            sweep.terminate()
+
+
+def test_an_interrupted_sweep_resumes(stuck, tmp_path):
+    sweep, child = stuck
+    sweep.terminate()
+    assert sweep.wait(20) == 130
+    assert not Path(f"/proc/{child}").exists()
+    assert [path.name for path in tmp_path.iterdir()] == ["points"]
+    done = run_command("sweep", *ENDLESS[:-1], "request-count=5,6", "--output-dir", tmp_path)
+    assert "Resuming: 1 of 2" in done.stderr
+
+
+def test_a_point_that_is_killed_fails_alone(stuck, tmp_path):
+    sweep, child = stuck
+    os.kill(child, signal.SIGKILL)
+    assert sweep.wait(20) == 1
+    assert [row["completed_requests"] for row in rows_in(tmp_path)] == ["5", "", "6"]
