@@ -1,37 +1,49 @@
-"""Measure this simulator, the floor and any peers in turns, and print the medians and the ratios to the floor.
+"""Measure this simulator and any peers in turns, and print the medians and our ratio to each peer.
 
-make bench FLAGS="--rounds 5 --peer 'go=/path/to/llm-d-inference-sim'"
+    make bench FLAGS="--peer 'go=/path/to/llm-d-inference-sim' --chart docs/performance.svg"
+
+A peer is a command that takes llm-d-inference-sim's flags. The floor is the least that uvicorn can spend.
 """
 
 import argparse
-import asyncio
-import shlex
-import sys
+from collections import defaultdict
 from pathlib import Path
 from statistics import median
 
-from benchmarks.cpu_cost import measure
+from benchmarks import cpu_cost, pacing, scaling
+from benchmarks.chart import draw
+from benchmarks.harness import FLOOR, OURS
+
+SUITES = {"cost": cpu_cost.measure, "pacing": pacing.measure, "scaling": scaling.measure}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--suite", action="append", choices=SUITES, help="by default all")
     parser.add_argument("--peer", action="append", default=[], metavar="NAME=COMMAND")
+    parser.add_argument("--chart", type=Path, metavar="SVG", help="draw the ratios to the first peer")
     options = parser.parse_args()
-    commands = {
-        "floor": shlex.join([sys.executable, str(Path(__file__).with_name("floor.py"))]),
-        "inference-sim": shlex.join([sys.executable, "-m", "app"]),
-        **dict(peer.split("=", 1) for peer in options.peer),
-    }
-    rounds = [
-        {name: asyncio.run(measure(command)) for name, command in commands.items()} for _ in range(options.rounds)
-    ]
-
-    print(f"{'':24}", *(f"{name:>14}" for name in [*commands, "ratio to floor"]))
-    for figure in rounds[0]["floor"]:
-        medians = {name: median(reports[name][figure] for reports in rounds) for name in commands}
-        ratio = f"{medians['inference-sim'] / medians['floor']:.2f}" if medians["floor"] > 0 else "-"
-        print(f"{figure:24}", *(f"{value:14g}" for value in medians.values()), f"{ratio:>14}")
+    peers = dict(peer.split("=", 1) for peer in options.peer)
+    if options.chart and not peers:
+        parser.error("--chart needs a --peer")
+    ratios = {}
+    for suite in options.suite or SUITES:
+        others = peers | ({"floor": FLOOR} if suite == "cost" else {})
+        samples: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+        for _ in range(options.rounds):
+            for name, command in ({"inference-sim": OURS} | others).items():
+                for figure, value in SUITES[suite](command):
+                    samples[figure][name].append(value)
+        print(f"\n{suite:38}{'inference-sim':>14}", *(f"{name:>12}{'ratio':>7}" for name in others))
+        for figure, by_name in samples.items():
+            ours, *theirs = (median(by_name[name] or [0]) for name in ("inference-sim", *others))
+            cells = [f"{value:12,.2f}{ours / value:7.2f}" if value else f"{'-':>12}{'':7}" for value in theirs]
+            print(f"{figure:38}{ours:14,.2f}", *cells, flush=True)
+            if peers and theirs[0] and suite != "scaling":
+                ratios[figure] = theirs[0] / ours if figure.startswith("most") else ours / theirs[0]
+    if options.chart:
+        options.chart.write_text(draw(ratios, next(iter(peers))))
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
 
-from benchmarks.cpu_cost import cpu_s
+from benchmarks.harness import cpu_s
 from tokenization.loader import load_model, load_model_config
 from tokenization.settings import TokenizerSettings
 

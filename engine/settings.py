@@ -150,13 +150,13 @@ class LatencySettings(BaseModel, frozen=True, title="Latency"):
         validation_alias=AliasChoices("latency_profile", "planner_profile_data"),
         description="profile: an NPZ file of measured prefill and decode times.",
     )
-    compute_efficiency: _Efficiency = Field(default=0.71, description="roofline: share of the peak FLOPS reached.")
-    memory_efficiency: _Efficiency = Field(default=0.87, description="roofline: share of the memory bandwidth.")
-    interconnect_efficiency: _Efficiency = Field(default=0.86, description="roofline: share of the links' bandwidth.")
-    layer_overhead: Duration = Field(default=55 * MICROSECOND, description="roofline: fixed time of a layer in a pass.")
-    all_reduce_latency: Duration = Field(default=7 * MICROSECOND, description="roofline: fixed time of an all-reduce.")
+    compute_efficiency: _Efficiency = Field(default=0.8, description="roofline: share of the peak FLOPS reached.")
+    memory_efficiency: _Efficiency = Field(default=0.8, description="roofline: share of the memory bandwidth.")
+    interconnect_efficiency: _Efficiency = Field(default=0.69, description="roofline: share of the links' bandwidth.")
+    layer_overhead: Duration = Field(default=48 * MICROSECOND, description="roofline: fixed time of a layer in a pass.")
+    all_reduce_latency: Duration = Field(default=10 * MICROSECOND, description="roofline: fixed time of an all-reduce.")
     sequence_overhead: Duration = Field(
-        default=55 * MICROSECOND, description="roofline: time to schedule and sample for each sequence in a pass."
+        default=40 * MICROSECOND, description="roofline: time to schedule and sample for each sequence in a pass."
     )
     frontend_overhead: Duration = Field(default=0, description="Time for a request to reach the scheduler.")
     frontend_jitter: Duration = Field(

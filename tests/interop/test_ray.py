@@ -4,10 +4,21 @@ import tempfile
 
 from tests.servers import environment, free_port, run_command, wait_until
 
-SWEEP = (
-    "sweep examples/chats.jsonl --model tests/measured/Qwen3-32B --gpu h100-sxm --num-workers 2 --sla-ttft-ms 900 "
-    "--grid tensor-parallel-size=2,3,4 router-mode=round_robin,kv_router"
-).split()
+SWEEP = [
+    "sweep",
+    "examples/chats.jsonl",
+    "--model",
+    "tests/measured/Qwen3-32B",
+    "--gpu",
+    "h100-sxm",
+    "--num-workers",
+    "2",
+    "--sla-ttft-ms",
+    "900",
+    "--grid",
+    "tensor-parallel-size=2,3,4",
+    "router-mode=round_robin,kv_router",
+]
 
 
 def test_a_sweep_gives_the_same_rows_on_ray(tmp_path):

@@ -111,7 +111,9 @@ def test_watching_a_closed_loop_does_not_change_it(seed, run):
     rng = Random(seed)
     rows = [row(0, 40, rng.choice([1, 2, 9]), [rng.randrange(3)]) for _ in range(20)]
     rows = [r | {"cancel_at": rng.choice([0, 10, 30])} if rng.random() < 0.4 else r for r in rows]
-    flags = f"--num-decode-workers 3 --replay-concurrency 3 --router-mode least_loaded --engine-type {ENGINES[seed % 3]}"
+    flags = (
+        f"--num-decode-workers 3 --replay-concurrency 3 --router-mode least_loaded --engine-type {ENGINES[seed % 3]}"
+    )
     assert run(rows, flags, Watcher()) == run(rows, flags)
 
 

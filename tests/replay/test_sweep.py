@@ -11,7 +11,18 @@ from tests.servers import COMMAND, environment, run_command, wait_until
 
 TRACE = "examples/chats.jsonl"
 # The second point would take minutes.
-ENDLESS = "--input-tokens 9 --output-tokens 9 --request-rate 9 --jobs 1 --grid request-count=5,10000000,6".split()
+ENDLESS = [
+    "--input-tokens",
+    "9",
+    "--output-tokens",
+    "9",
+    "--request-rate",
+    "9",
+    "--jobs",
+    "1",
+    "--grid",
+    "request-count=5,10000000,6",
+]
 
 
 def rows_in(folder):
