@@ -5,7 +5,7 @@ FLAGS ?=
 PACKAGES := app engine kvcache metrics replay tokenization
 INTEROP := .interop
 
-.PHONY: run test interop lint format bench bench-engine-core lock
+.PHONY: run test stress soak interop lint format bench bench-engine-core lock
 
 # A demonstration: no network, a prefix cache, and pacing slow enough to see.
 run: $(VENV)/.runtime
@@ -14,7 +14,14 @@ run: $(VENV)/.runtime
 		--zmq-endpoint tcp://127.0.0.1:5557 $(FLAGS)
 
 test: $(VENV)/.dev
-	$(BIN)/pytest --numprocesses 3 --ignore tests/interop $(FLAGS)
+	$(BIN)/pytest --numprocesses 3 --ignore tests/interop --ignore tests/stress $(FLAGS)
+
+# Fuzzing, the largest requests and a short soak. One at a time, because they watch how soon /health answers.
+stress: $(VENV)/.dev
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/pytest tests/stress $(FLAGS)
+
+soak: $(VENV)/.dev
+	$(BIN)/python -m tests.stress.soak $(MINUTES)
 
 # Tests against the real programs that talk to a vLLM. Needs Go and micromamba.
 # llm-d-router asks for a recent Go; the installed one fetches it as a module.

@@ -60,6 +60,7 @@ def _describe(
         read_profile(latency.latency_profile) if latency.latency_profile else None,
         settings.hardware.tensor_parallel_size,
         shard,
+        settings.hardware.kv_cache_dtype if shard else "auto",
     )
 
 

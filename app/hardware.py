@@ -22,11 +22,13 @@ def find_gpu(name: str) -> Gpu:
         return Gpu(**entry)
     try:
         content = yaml.safe_load(Path(name).read_bytes())
-        return Gpu.model_validate({"name": Path(name).stem} | content if isinstance(content, dict) else content)
+        if not isinstance(content, dict):
+            raise UsageError(f"{name}: expected lines such as 'memory_gib: 80'")
+        return Gpu.model_validate({"name": Path(name).stem} | content)
     except OSError as error:
         raise UsageError(f"--gpu {name} is none of {', '.join(known)}, nor a file ({error.strerror})") from None
     except ValidationError as error:
-        first = error.errors()[0]
+        first = min(error.errors(), key=lambda problem: problem["type"] == "missing")  # a misspelt key says more
         raise UsageError(": ".join([name, *map(str, first["loc"]), first["msg"]])) from None
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise UsageError(f"{name}: not valid YAML: {error}") from None
@@ -66,11 +68,12 @@ def count_blocks(settings: Settings, shard: Shard, token_budget: int) -> int:
     working = shard.working_bytes(token_budget, settings.scheduler.max_num_seqs)
     block_bytes = shard.kv_bytes_per_token * settings.cache.block_size
     left, least = memory - shard.weight_bytes - working, max(hardware.kv_cache_memory_bytes or 0, 2 * block_bytes)
+    if 0 < (hardware.kv_cache_memory_bytes or 0) < 2 * block_bytes:
+        raise UsageError(f"--kv-cache-memory-bytes must hold two blocks, of {block_bytes:.0f} bytes each")
     if left < least:
         raise UsageError(
             f"{settings.model.model} does not fit on {shard.num_shards} x {gpu.name}: each has {memory / GIB:.1f} GiB "
             f"to use, but needs {shard.weight_bytes / GIB:.1f} for weights, {working / GIB:.1f} to work in and "
-            f"{least / GIB:.1f} or more for KV. Try a greater --tensor-parallel-size or --gpu-memory-utilization, "
-            "or --quantization fp8"
+            "more for KV. Try a greater --tensor-parallel-size or --gpu-memory-utilization, or narrower weights"
         )
     return int((least if hardware.kv_cache_memory_bytes else left) // block_bytes)

@@ -36,7 +36,7 @@ def cache_config(spec: EngineSpec) -> dict[str, str]:
     cache, num_blocks = spec.cache, spec.num_stated_blocks
     config = {
         "block_size": cache.block_size,
-        "cache_dtype": "auto",
+        "cache_dtype": spec.kv_cache_dtype,
         "enable_prefix_caching": cache.enable_prefix_caching,
         "kv_cache_size_tokens": num_blocks * cache.block_size,
         "num_cpu_blocks": cache.num_host_blocks or None,

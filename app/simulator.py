@@ -14,6 +14,7 @@ from app.generation.admission import queue_refusal
 from app.generation.factory import GenerationFactory
 from app.generation.prompts import PromptBuilder
 from app.generation.request import Choice, Generation
+from app.lag import LagMeter
 from app.models import ServedModels
 from app.publishing import Publishers
 from app.replies.writer import ReplyWriter
@@ -48,7 +49,7 @@ class Simulator:
         self.reporting = Reporting(spec, self.engine, self.models.base.name, rank)
         self.metrics = self.reporting.families
         self._recorder = self.reporting.recorder
-        self._driver = WallClockDriver(self.engine, self._on_step)
+        self._driver = WallClockDriver(self.engine, LagMeter(self.engine, self.metrics.lag), self._on_step)
         self._awaited: dict[Choice, None] = {}
         self._publishers = Publishers(settings, self.engine, self.engine_id, port, rank)
         self.events_config = self._publishers.events_config

@@ -16,7 +16,7 @@ def draw(ratios: dict[str, float], peer: str) -> str:
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {_WIDTH} {bottom + 10}" font-family="sans-serif" '
         'font-size="12"><rect width="100%" height="100%" fill="white"/>',
-        f'<text x="10" y="20" font-size="14">inference-sim as a multiple of {escape(peer)}. Left of 1 is better.</text>',
+        f'<text x="10" y="20" font-size="14">inference-sim as a multiple of {escape(peer)}. Less is better.</text>',
     ]
     for exponent in range(_DECADES[0], _DECADES[1] + 1):
         at = f"{x(10**exponent):.0f}"

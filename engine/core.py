@@ -41,6 +41,7 @@ class Engine:
         self._timers = Timers()
         self._in_flight: Passes | None = None
         self._stalled = False  # the last attempt scheduled nothing, and nothing has happened since
+        self._has_news = False  # something was taken in that the scheduler has yet to look at
 
     def max_output_tokens(self, num_prompt_tokens: int) -> int:
         """The most that can follow such a prompt. Below 1, the prompt can never run."""
@@ -101,9 +102,10 @@ class Engine:
                 start = self._next_start()
                 if start is None or start > now:
                     break
-                self._clock, self._stalled = start, False
+                self._clock = start
                 self._take_in(now if realtime and not self.latency.times_passes else start, realtime, result)
-                if start == now and not begin:
+                self._has_news = start == now and not begin
+                if self._has_news:
                     break
                 if times := self._plan_decode_run(now, max_work):
                     max_work -= self._run_decode_passes(times, result)
@@ -133,7 +135,7 @@ class Engine:
         heappush(self._inbox, (time, next(self._serial_numbers), handle, seq))
 
     def _next_start(self) -> int | None:
-        if (self.scheduler.ready or self.scheduler.waiting.sequences) and not self._stalled:
+        if self._has_news or ((self.scheduler.ready or self.scheduler.waiting.sequences) and not self._stalled):
             return self._clock
         due = self._next_due()
         return due if due is None else max(due, self._clock)

@@ -47,6 +47,7 @@ class EngineSpec:
     profile: Profile | None = None
     num_gpus: int = 1
     shard: Shard | None = None
+    kv_cache_dtype: str = "auto"
 
     def __post_init__(self) -> None:
         cache, latency = self.cache, self.latency

@@ -2,6 +2,7 @@
 
 from heapq import heappop, heappush
 
+from engine.duration import MILLISECOND
 from engine.sequence import Sequence
 
 
@@ -42,22 +43,20 @@ class Timers:
 
 
 _CROWD = 64  # running sequences
-_MAX_COHORT = 512
-_TOKENS_FOR_A_WHOLE_GAP = 100
+_BEAT = MILLISECOND
+_LEAST_BEATS = 8  # in a gap
 
 
 def fall_in_step(seq: Sequence, gap: int, num_running: int) -> bool:
     """In a crowd, move a sequence's next token to the nearest beat, which it then keeps with the others on it.
 
-    Waking up for a token costs a wall clock more than the token does, and a real batch is in step anyway. The beats
-    divide the gap finely enough that the move changes the time of a reply by at most about 0.5%.
+    Waking up for a token costs a wall clock more than the token does, and a real batch is in step anyway.
     Return whether it moved.
     """
     if num_running < _CROWD:
         return False
-    num_tokens_left = seq.plan_ahead(_TOKENS_FOR_A_WHOLE_GAP)
-    num_beats = max(-(-_TOKENS_FOR_A_WHOLE_GAP // num_tokens_left), num_running // _MAX_COHORT)
-    beat = max(1, gap >> (num_beats - 1).bit_length())
-    seq.due_time = (seq.due_time + beat // 2) // beat * beat
+    beat = max(1, gap // max(_LEAST_BEATS, gap // _BEAT))
+    phase = (seq.due_time + beat // 2) % gap
+    seq.due_time += beat // 2 - phase % beat
     seq.in_step = True
     return True

@@ -15,6 +15,7 @@ _TOKEN_GAP_BUCKETS = (0.01, 0.025, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0
 _REQUEST_TIME_BUCKETS = (0.3, 0.5, 0.8, 1, 1.5, 2, 2.5, 5, 10, 15, 20, 30, 40, 50, 60, 120, 240, 480, 960, 1920, 7680)
 _RENDER_BUCKETS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
 _ITERATION_BUCKETS = (1, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192, 16384)
+LAG_BUCKETS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 10)
 # fmt: on
 FINISH_REASONS = ("stop", "length", "abort", "error", "repetition", "cache_threshold")
 
@@ -41,6 +42,10 @@ class Families:
         if num_positions := len(spec.scheduler.accept_rates):
             self._declare_speculation(num_positions)
         self._declare_engine_type(spec)
+        lag = self.registry.family(
+            "inference_sim_lag_seconds", "histogram", "How late the simulator met each deadline."
+        )
+        self.lag = lag.histogram(self._labels, Histogram(LAG_BUCKETS))
 
     def _declare_state(self, cache_config: Labels) -> None:
         self.running = self._gauge("num_requests_running", "Requests in the running batch.")

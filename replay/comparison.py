@@ -3,7 +3,10 @@
 import csv
 import io
 import re
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 from replay.report import Report
@@ -70,6 +73,15 @@ class Comparison:
             return "Give --sla-ttft-ms, --sla-itl-ms or --sla-e2e-ms to have the cheapest setting marked."
         goal = f"keeps {self.least_attainment * 100:g}% of the requests within the SLA"
         return f"The cheapest setting that {goal}: {self.cheapest.name}" if self.cheapest else f"No setting {goal}."
+
+    def idle_axes(self) -> Iterator[str]:
+        for axis in self.axes:
+            latencies = defaultdict[tuple[str, ...], list[object]](list)
+            for row in filter(attrgetter("figures"), self.rows):
+                others = tuple(value for name, value in row.values.items() if name != axis)
+                latencies[others].append(row.figures["mean_e2e_latency_ms"])
+            if {len(set(along)) for along in latencies.values() if len(along) > 1} == {1}:
+                yield axis
 
     def as_table(self) -> str:
         lines = [[*self.axes, *(COLUMNS[key][0] for key in self.columns)]]

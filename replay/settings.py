@@ -63,7 +63,10 @@ class WorkloadSettings(BaseModel, frozen=True, title="Replay: workload"):
         default=1.0, ge=1e-6, le=1e9, description="Divides the times between arrivals, and the delays of turns."
     )
     replay_concurrency: int | None = Field(
-        default=None, ge=1, description="Keep this many sessions going, instead of following their timestamps."
+        default=None,
+        ge=1,
+        lt=2**31,
+        description="Keep this many sessions going, instead of following their timestamps.",
     )
     max_sim_time_seconds: float | None = Field(
         default=None, ge=0, le=1e12, description="Stop then, and count what is in flight as incomplete."

@@ -3,14 +3,13 @@
 import json
 import logging
 import math
-import threading
-from collections.abc import Callable
-from concurrent.futures import Future
+import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from tokenization.base import TokenizerLoadError
+from tokenization.threads import in_background
 
 TOKENIZER_FILES = (
     "tokenizer.json",
@@ -35,8 +34,6 @@ _LENGTH_KEYS = (
 _SCALING_ROPE_TYPES = ("linear", "dynamic")
 _FIRST_ANSWER_TIMEOUT_S = 3.0
 _DOWNLOAD_TIMEOUT_S = 120.0
-
-_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -99,7 +96,7 @@ def find_model_files(
     files = find_in_folder(source)
     if names[0] in files.paths:
         return files
-    if files.paths or source.startswith(("/", ".", "~")):
+    if files.paths or source.startswith(("/", ".", "~")) or os.path.isdir(source):  # noqa: PTH112  # never raises
         raise TokenizerLoadError(f"there is no {names[0]} in {source}")
     try:
         return _fetch(source, names, revision, token, patient)
@@ -151,17 +148,3 @@ def _fetch(repo: str, names: tuple[str, ...], revision: str | None, token: str |
     if names[0] not in paths:
         raise FileNotFoundError(f"it has no {names[0]}")
     return ModelFiles(paths)
-
-
-def in_background(function: Callable[..., _T], *args: object) -> Future[_T]:
-    """Run on a daemon thread: unlike an executor's, it cannot keep the process from exiting."""
-    future: Future[_T] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(function(*args))
-        except Exception as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return future

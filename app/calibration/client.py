@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import socket
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -30,7 +31,7 @@ class RefusedError(UsageError):
 
 
 class Client:
-    def __init__(self, url: str, api_key: str | None, time_limit_s: float) -> None:
+    def __init__(self, url: str, api_key: str | None) -> None:
         try:
             parts = urlsplit(url if "://" in url else f"http://{url}")
             self._host, self._port = parts.hostname or "", parts.port
@@ -46,52 +47,56 @@ class Client:
             if not (api_key.isascii() and api_key.isprintable()):
                 raise UsageError("--api-key has characters that a header cannot hold")
             self._headers["Authorization"] = f"Bearer {api_key}"
-        self._deadline = time.monotonic() + time_limit_s
 
-    def list_models(self) -> tuple[list[dict[str, Any]], int]:
-        """The models, and the time of the round trip."""
-        with self._request("GET", "/v1/models", None) as (sent, response):
-            round_trip = time.monotonic_ns() - sent
-            return [
-                {**card, "id": str(card["id"])} for card in json.loads(response.read(_MOST_BYTES))["data"]
-            ], round_trip
+    def time_round_trip(self) -> int:
+        """Of the network alone: the quickest of a few TCP handshakes."""
+        connection, times = self._kind(self._host, self._port), []
+        with self._explained(""):
+            for _ in range(3):
+                start = time.monotonic_ns()
+                with socket.create_connection((connection.host, connection.port)):
+                    times.append(time.monotonic_ns() - start)
+        return min(times)
+
+    def list_models(self) -> list[dict[str, Any]]:
+        with self._request("GET", "/v1/models", None) as (_, response):
+            return [{**card, "id": str(card["id"])} for card in json.loads(response.read(_MOST_BYTES))["data"]]
 
     def complete(self, fields: dict[str, Any]) -> Timing:
         body = orjson.dumps(fields | {"stream": True, "stream_options": {"include_usage": True}})
-        times, usage = [], None
+        times: list[int] = []
+        usage = None
         with self._request("POST", "/v1/completions", body) as (sent, response):
-            while (line := response.readline(_MOST_BYTES)) and self._time_left():
+            while line := response.readline(_MOST_BYTES):
                 if line.startswith(b"data:") and b"{" in line:
                     now, event = time.monotonic_ns(), orjson.loads(line[5:])
                     if error := event.get("error"):
                         raise UsageError(f"{self.url} broke a reply off: {error!r:.300}")
-                    times += [now] if event.get("choices") else []
+                    if (choices := event.get("choices")) and (
+                        times or choices[0]["text"] or choices[0].get("finish_reason")
+                    ):
+                        times.append(now)
                     usage = event.get("usage") or usage
-            if not (times and usage):
+            if not (times and usage and 0 < usage["prompt_tokens"] < 2**31 and 0 <= usage["completion_tokens"] < 2**31):
                 raise UsageError(f"{self.url} did not stream a completion that ends with its usage")
             return Timing(sent, times[0], times[-1], int(usage["prompt_tokens"]), int(usage["completion_tokens"]))
 
-    def _time_left(self) -> float:
-        if (left := self._deadline - time.monotonic()) <= 0:
-            raise TimeoutError
-        return left
-
     @contextmanager
     def _request(self, method: str, path: str, body: bytes | None) -> Iterator[tuple[int, http.client.HTTPResponse]]:
+        with self._explained(path), closing(self._kind(self._host, self._port)) as connection:
+            connection.connect()
+            sent = time.monotonic_ns()
+            connection.request(method, self._root + path, body, self._headers)
+            with connection.getresponse() as response:
+                if response.status != 200:
+                    text = response.read(300).decode(errors="replace")
+                    raise RefusedError(f"{self.url}{path} answered {response.status}: {text!r}")
+                yield sent, response
+
+    @contextmanager
+    def _explained(self, path: str) -> Iterator[None]:
         try:
-            with closing(self._kind(self._host, self._port, timeout=self._time_left())) as connection:
-                connection.connect()
-                sent = time.monotonic_ns()
-                connection.request(method, self._root + path, body, self._headers)
-                with connection.getresponse() as response:
-                    if response.status != 200:
-                        text = response.read(300).decode(errors="replace")
-                        raise RefusedError(f"{self.url}{path} answered {response.status}: {text!r}")
-                    yield sent, response
-        except TimeoutError:
-            raise UsageError(
-                f"{self.url} was not done within --time-limit; raise it, or lower --max-concurrency"
-            ) from None
+            yield
         except (OSError, http.client.HTTPException) as error:
             raise UsageError(f"no answer from {self.url}{path}: {error!r:.300}") from None
         except (ValueError, LookupError, TypeError, AttributeError) as error:

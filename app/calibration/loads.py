@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from app.calibration.client import Client, RefusedError, Timing
 from app.errors import UsageError
 from app.settings.sections import CalibrationSettings
-from engine.duration import MILLISECOND, SECOND
-from tokenization.model_files import in_background
+from engine.duration import MICROSECOND, MILLISECOND, SECOND
+from tokenization.threads import in_background
 
 _WORDS = [
     "time",
@@ -35,6 +35,7 @@ _WORDS = [
 ]
 _SHORT_PROMPT = 32
 _LEAST_LONG_PROMPT = 256
+_LEAST_PACE = 200 * MICROSECOND
 _PROBE_WORDS = 48
 _REPEATS = 6  # of a request that runs alone
 _LOADS_IN_LIMIT = 30  # so that all of them, with their repeats, take about half of the time limit
@@ -50,9 +51,13 @@ class Prober:
     def __init__(self, client: Client, model: str | None, settings: CalibrationSettings) -> None:
         self._client, self._settings = client, settings
         self._rng = Random()  # unseeded, or a second run would find the first one's prompts cached
-        listings = [client.list_models() for _ in range(3)]
-        self.round_trip = min(round_trip for _, round_trip in listings)
-        cards = [card for card in listings[0][0] if model in (None, card["id"])]
+        self.round_trip = client.time_round_trip()
+        try:
+            cards = [card for card in client.list_models() if model in (None, card["id"])]
+        except RefusedError:
+            if model is None:
+                raise
+            cards = []
         if not (cards or model):
             raise UsageError(f"{client.url} lists no model; name one with --model")
         self.model: str = model or cards[0]["id"]
@@ -65,9 +70,7 @@ class Prober:
         except RefusedError:
             del self._fields["ignore_eos"]  # not part of OpenAI's API
         self._probe = probe = self._send(_PROBE_WORDS, 8)
-        if probe.num_output_tokens < 2 or probe.num_prompt_tokens < 1:
-            raise UsageError(f"{client.url} gave fewer than two tokens, so there is no pace to measure")
-        self._pass_time = max(1, (probe.last_token - probe.first_token) // (probe.num_output_tokens - 1))
+        self._pass_time = self._require_pace([probe])
         self._share = settings.time_limit // _LOADS_IN_LIMIT
         self._num_output_tokens = max(8, min(48, self._share // (_REPEATS * self._pass_time)))
 
@@ -84,6 +87,25 @@ class Prober:
         return fitted + [Load(count, max(1, length), is_held_out=True) for count, length in held_out]
 
     def measure(self, load: Load) -> list[Timing]:
+        try:
+            timings = self._send_load(load)
+        except RefusedError as error:
+            raise UsageError(f"{error}; perhaps lower --max-input-tokens or --max-concurrency") from None
+        self._require_pace(timings)
+        return timings
+
+    def _require_pace(self, timings: list[Timing]) -> int:
+        pace = max(
+            (timing.last_token - timing.first_token) // max(1, timing.num_output_tokens - 1) for timing in timings
+        )
+        if pace < _LEAST_PACE:
+            raise UsageError(
+                f"{self._client.url} has no pace to measure: its replies end at one token, or come all at once, "
+                "as behind a gateway that buffers them"
+            )
+        return pace
+
+    def _send_load(self, load: Load) -> list[Timing]:
         """Requests that run together start at intervals, since the fate of a burst turns on microseconds."""
         num_words = self._count_words(load.num_prompt_tokens)
         if load.concurrency == 1:

@@ -15,9 +15,11 @@ from app.errors import UsageError
 from app.files import atomic_write, require_distinct
 from app.replay.scenario import Scenario
 from app.settings.config_file import FORMAT_VERSION, VERSION_KEY
+from app.settings.sections import CalibrationSettings
 from engine.duration import SECOND
 from engine.factory import EngineSpec
 from kvcache.manager import UNLIMITED_BLOCKS
+from tokenization.threads import in_background
 
 logger = logging.getLogger(__name__)
 
@@ -41,27 +43,39 @@ def run(arguments: list[str]) -> None:
     settings = configure(line, "vllm", SECTIONS)
     options = settings.calibration
     require_distinct([line.config_file], [options.config_out])
-    client = Client(
-        line.positionals[0], keys[0] if keys else os.environ.get("VLLM_API_KEY"), options.time_limit / SECOND
-    )
+    client = Client(line.positionals[0], keys[0] if keys else os.environ.get("VLLM_API_KEY"))
     gc.enable()
     with atomic_write(options.config_out) as file:
-        prober = Prober(client, model, options)
-        plan, measured = prober.plan(), []
-        with progress_bar(len(plan), "loads") as advance:
-            for load in plan:
-                measured.append(prober.measure(load))
-                advance()
+        try:
+            prober, loads = in_background(_measure, client, model, options).result(options.time_limit / SECOND)
+        except TimeoutError:
+            raise UsageError(
+                f"{client.url} was not done within --time-limit; raise it, or lower --max-concurrency"
+            ) from None
         roomy = (2**31, UNLIMITED_BLOCKS, UNLIMITED_BLOCKS)
         spec = EngineSpec("", *roomy, settings.scheduler, settings.cache, settings.latency)
-        fitted = [timings for load, timings in zip(plan, measured, strict=True) if not load.is_held_out]
+        fitted = [timings for load, timings in loads if not load.is_held_out]
         calibration = calibrate(Scenario(settings, [(spec, 1)], []), fitted, prober.round_trip)
         config = _as_config(calibration)
         file.write(f"# The pace of {prober.model!a}, from inference-sim calibrate.\n{config}".encode())
-    error = _print_errors(calibration, list(zip(plan, measured, strict=True)), prober.round_trip)
+    error = _print_errors(calibration, loads, prober.round_trip)
     print(f"\nWrote {options.config_out}, for --config:\n{config}", end="")
     if error > _POOR_FIT:
-        logger.warning("The fit is poor. The server may be busy or not batch its requests, or need its scheduler flags")
+        logger.warning(
+            "The fit is poor. The server may be busy, uneven or not batch its requests, or need its scheduler flags"
+        )
+
+
+def _measure(
+    client: Client, model: str | None, options: CalibrationSettings
+) -> tuple[Prober, list[tuple[Load, list[Timing]]]]:
+    prober = Prober(client, model, options)
+    plan, measured = prober.plan(), []
+    with progress_bar(len(plan), "loads") as advance:
+        for load in plan:
+            measured.append((load, prober.measure(load)))
+            advance()
+    return prober, measured
 
 
 def _as_config(calibration: Calibration) -> str:

@@ -56,18 +56,23 @@ def run(arguments: list[str]) -> None:
     for row in comparison.rows:
         if row.error:
             logger.error("%s failed: %s", row.name, row.error)
-        elif count := row.figures["rejected_requests"]:
-            logger.warning("%s rejected %d of the prompts as empty or too long", row.name, count)
+        for caveat in row.figures.get("caveats", ()):
+            logger.warning("%s: %s", row.name, caveat)
+    for axis in comparison.idle_axes():
+        logger.warning("No latency changes with %s; does another setting override it, or is --gpu missing?", axis)
     if any(row.error for row in comparison.rows):
         sys.exit(1)
 
 
 def _run_points(points: list[Point], trace: str | None, options: SweepSettings) -> list[Outcome]:
-    keys, jobs, outcomes = _prepare(points, trace)
+    digest, prepared = digest_trace(trace), _prepare(points, trace)
+    keys = [fingerprint(job.scenario, digest) if isinstance(job, Job) else "" for job in prepared]
+    if not (jobs := {key: job for key, job in zip(keys, prepared, strict=True) if isinstance(job, Job)}):
+        raise UsageError(f"no point can run: {prepared[0]}")
     store = Store(options.output_dir / "points")
     if stored := {key: report for key in jobs if (report := store.load(key))}:
         logger.info("Resuming: %d of %d points are in %s", len(stored), len(jobs), options.output_dir)
-    outcomes |= stored
+    outcomes = dict[str, Outcome](stored)
     if jobs := {key: job for key, job in jobs.items() if key not in stored}:
         tune_runtime()
         running = run_on_ray(jobs, options.ray_address) if options.ray_address else run_locally(jobs, options.jobs)
@@ -77,29 +82,21 @@ def _run_points(points: list[Point], trace: str | None, options: SweepSettings) 
                 if not isinstance(outcome, str):
                     store.save(key, outcome)
                 advance()
-    return [outcomes[key] for key in keys]
+    return [outcomes[key] if key else str(job) for key, job in zip(keys, prepared, strict=True)]
 
 
-def _prepare(points: list[Point], trace: str | None) -> tuple[list[str], dict[str, Job], dict[str, Outcome]]:
-    """Each point's key, the jobs, and why there is none for the other keys."""
-    keys, jobs, failures = [], {}, dict[str, Outcome]()
+def _prepare(points: list[Point], trace: str | None) -> list[Job | UsageError]:
     workloads: dict[object, Workload] = {}
-    digest = None
-    for point in points:
+
+    def prepare(scenario: Scenario | UsageError) -> Job | UsageError:
+        if isinstance(scenario, UsageError):
+            return scenario
+        reading = scenario.settings.workload.model_copy(update={"arrival_speedup_ratio": 1})  # one for all rates
         try:
-            if isinstance(scenario := point.scenario, UsageError):
-                raise scenario
-            options = scenario.settings.workload
-            reading = options.model_copy(update={"arrival_speedup_ratio": 1})  # a trace is read once for all rates
             if reading not in workloads:
                 workloads[reading] = load_workload(scenario.settings, trace)
-            digest = digest_trace(trace) if digest is None else digest
-            key = fingerprint(scenario, digest)
-            jobs[key] = Job(scenario, workloads[reading])
         except UsageError as error:
-            key = cause = str(error)
-            failures[key] = cause
-        keys.append(key)
-    if not jobs:
-        raise UsageError(f"no point can run: {keys[0]}")
-    return keys, jobs, failures
+            return error
+        return Job(scenario, workloads[reading])
+
+    return [prepare(point.scenario) for point in points]

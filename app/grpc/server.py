@@ -10,10 +10,11 @@ from smg_grpc_proto.generated import vllm_engine_pb2_grpc
 
 from app.grpc.service import Context, VllmEngineService
 from app.simulator import Simulator
-from engine.duration import SECOND
+from engine.duration import MILLISECOND, SECOND
 
 _SERVICE = "vllm.grpc.engine.VllmEngine"
 _GOODBYE_S = 0.5
+_IDLE_STALLS = 5
 
 
 class GrpcServer:
@@ -21,11 +22,15 @@ class GrpcServer:
         self._control = simulator.control
         self._health = health.aio.HealthServicer()
         self._becoming_ready: asyncio.Task[None] | None = None
-        largest = min(simulator.settings.server.max_request_body_size_mb << 20, 2**31 - 1)
+        settings = simulator.settings.server
+        largest = min(settings.max_request_body_size_mb << 20, 2**31 - 1)
         self._server = server = grpc.aio.server(
             options=[
                 ("grpc.max_receive_message_length", largest),
                 ("grpc.http2.max_ping_strikes", 0),  # any client's keep-alive is welcome
+                # By default a connection may idle for ever, and take two minutes over its handshake.
+                ("grpc.max_connection_idle_ms", _milliseconds(settings.http_stall_timeout * _IDLE_STALLS)),
+                ("grpc.server_handshake_timeout_ms", _milliseconds(settings.http_stall_timeout)),
             ]
         )
         self._service = VllmEngineService(simulator)
@@ -57,6 +62,10 @@ class GrpcServer:
         status = health_pb2.HealthCheckResponse.SERVING if serving else health_pb2.HealthCheckResponse.NOT_SERVING
         for service in ("", _SERVICE):
             await self._health.set(service, status)
+
+
+def _milliseconds(duration: int) -> int:
+    return min(duration // MILLISECOND, 2**31 - 1)
 
 
 def _refuse_stubs(servicer: object) -> None:

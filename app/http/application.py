@@ -6,7 +6,6 @@ import os
 import re
 import uuid
 from functools import cached_property
-from time import monotonic_ns
 from typing import Any
 
 from app.errors import RequestError
@@ -60,7 +59,7 @@ class Application:
             return
         except Exception:
             logger.exception("Failed to answer %s %r", scope["method"], scope["path"])
-            if call.connection.cycle.response_started:
+            if call.connection.serving and call.connection.serving.response_started:
                 call.connection.transport.close()
                 return
             failure = RequestError("The simulator failed; see its log.", status=500, kind="InternalServerError")
@@ -95,7 +94,7 @@ class Application:
                 traffic_log.log_request(call, data)
         if route.body is None:
             return await route.handler(call)
-        call.arrival_time, call.body_size = monotonic_ns(), len(data)
+        call.arrival_time, call.body_size = call.connection.arrival_time, len(data)
         if len(data) < LARGE_BODY:
             return await route.handler(call, parse_body(route.body, data))
         return await route.handler(call, await asyncio.to_thread(parse_body, route.body, data))

@@ -8,6 +8,10 @@ from pydantic_core import ErrorDetails
 from app.errors import RequestError
 from app.http.routing import Call, Receive
 
+# Parsing holds the GIL, and so keeps probes waiting, for as long as this many numbers take.
+MAX_JSON_VALUES = 2**22
+_VALUES_PER_STRUCTURE = 8
+_SLICE_BYTES = 1 << 20
 _MAX_REPORTED_ERRORS = 5
 _TYPE_NAMES = frozenset({"str", "int", "float", "bool", "constrained-int", "constrained-str"})
 
@@ -38,6 +42,8 @@ async def read_body(call: Call, receive: Receive) -> bytes:
 
 def parse_body(model: type[_M], body: bytes) -> _M:
     """The parser refuses JSON that is nested more than 200 deep."""
+    if len(body) * _VALUES_PER_STRUCTURE > MAX_JSON_VALUES and _count_values(body) > MAX_JSON_VALUES:
+        raise RequestError.of_status(413, f"The request body holds more than {MAX_JSON_VALUES} JSON values.")
     try:
         return model.model_validate_json(body.removeprefix(b"\xef\xbb\xbf"))
     except ValidationError as error:
@@ -50,6 +56,19 @@ def convert_body(model: type[_M], fields: dict[str, Any]) -> _M:
         return model.model_validate(fields)
     except ValidationError as error:
         raise _refusal(error) from None
+
+
+def _count_values(body: bytes) -> int:
+    """By the signs outside its strings. An object, an array or a key counts as several."""
+    count, in_string, escape = 0, 0, b""
+    for start in range(0, len(body), _SLICE_BYTES):
+        text = (escape + body[start : start + _SLICE_BYTES]).replace(b"\\\\", b"").replace(b'\\"', b"")
+        escape = b"\\" * text.endswith(b"\\")
+        parts = text.split(b'"')
+        outside = b"".join(parts[in_string::2])
+        in_string = (in_string + len(parts) - 1) % 2
+        count += outside.count(b",") + _VALUES_PER_STRUCTURE * sum(map(outside.count, (b"{", b"[", b":")))
+    return count
 
 
 def _refusal(error: ValidationError) -> RequestError:

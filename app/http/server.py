@@ -17,7 +17,9 @@ from app.errors import UsageError
 from app.grpc.gateway import GrpcGateway
 from app.http.application import Application
 from app.http.connection import Connection
+from app.http.watchdog import Watchdog
 from app.simulator import Simulator
+from app.status import log_status
 from engine.duration import SECOND
 
 logger = logging.getLogger(__name__)
@@ -54,7 +56,8 @@ def _cannot_listen(host: str, port: int, error: Exception) -> UsageError:
 class _Server(uvicorn.Server):
     def __init__(self, simulator: Simulator, tls: ssl.SSLContext | None) -> None:
         self.grpc = GrpcGateway(simulator)
-        connection: Any = partial(Connection, on_http2=None if tls else self.grpc.adopt)
+        self._watchdog = Watchdog(simulator.settings.server.http_stall_timeout / SECOND)
+        connection: Any = partial(Connection, self._watchdog, on_http2=None if tls else self.grpc.adopt)
         config = uvicorn.Config(
             Application(simulator),
             http=connection,
@@ -73,6 +76,14 @@ class _Server(uvicorn.Server):
         super().__init__(config)
         self.simulator = simulator
         self._grpc_closed: asyncio.Task[None] | None = None
+
+    async def serve(self, sockets: list[socket.socket] | None = None) -> None:
+        chores = [asyncio.create_task(self._watchdog.run())]
+        if not self.simulator.settings.logging.disable_log_stats:
+            chores.append(asyncio.create_task(log_status(self.simulator)))
+        await super().serve(sockets)
+        for chore in chores:
+            chore.cancel()
 
     def capture_signals(self) -> AbstractContextManager[None]:  # type: ignore[override]
         """uvicorn would raise the signal again after draining, and the exit status would not be 0."""

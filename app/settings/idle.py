@@ -54,6 +54,8 @@ def idle_settings(settings: Settings, given: Collection[str], sections: Collecti
         "image_emission_rate": settings.media.omni,
         "time_to_generate_image": settings.media.omni,
         "enable_sleep_mode": settings.sleep.server_dev_mode or not settings.sleep.enable_sleep_mode,
+        "log_stats_interval": "server" in sections and not settings.logging.disable_log_stats,
+        "disable_log_stats": "server" in sections,
         "log_file": not settings.logging.logtostderr,
         "log_dir": not (settings.logging.logtostderr or settings.logging.log_file),
     }

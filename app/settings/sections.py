@@ -81,6 +81,11 @@ class ServerSettings(BaseModel, frozen=True, title="Server"):
     allowed_origins: list[str] = Field(default=["*"], description="Origins that browsers may call from.")
     enable_request_id_headers: bool = Field(default=False, description="Send X-Request-Id with every response.")
     http_keep_alive_timeout: Duration = Field(default=5 * SECOND, description="How long an idle connection stays open.")
+    http_stall_timeout: Duration = Field(
+        default=60 * SECOND,
+        ge=SECOND // 10,
+        description="How long a client may take to send a request, or may read nothing of a reply.",
+    )
     startup_duration: Duration = Field(default=0, description="How long /health/ready answers 503 after the start.")
     shutdown_timeout: float = Field(
         default=20, ge=0, le=86_400, description="Seconds that running requests get to finish after SIGTERM."
@@ -233,6 +238,10 @@ class LogSettings(BaseModel, frozen=True, title="Logging"):
         validation_alias=AliasChoices("enable_log_requests", "log_requests"),
         description="Log each request, at any verbosity.",
     )
+    log_stats_interval: Duration = Field(
+        default=10 * SECOND, ge=SECOND // 10, description="How often a busy server logs its throughput and queue."
+    )
+    disable_log_stats: bool = Field(default=False, description="Leave that line out.")
     log_http: bool = Field(default=False, description="Log requests and responses in full, without credentials.")
     logtostderr: bool = Field(default=True, description="Log to standard error, and to no file.")
     log_file: str | None = Field(default=None, description="With logtostderr off, the file to log to.")

@@ -12,7 +12,7 @@ from typing import NamedTuple, cast
 
 from app.errors import UsageError
 from app.replay.scenario import Scenario
-from replay.report import Report, summarize
+from replay.report import Report, caveats, summarize
 from replay.trace import Workload
 
 Outcome = Report | str  # or why there is none
@@ -27,7 +27,8 @@ class Job(NamedTuple):
 def run_point(scenario: Scenario, workload: Workload) -> Outcome:
     try:
         results = scenario.create_replay(workload, scenario.create_pools()).run()
-        return summarize(results, scenario.settings.sla, wall_time_s=0)
+        report = summarize(results, scenario.settings.sla, wall_time_s=0)
+        return report | {"caveats": list(caveats(results, workload.num_requests))}
     except Exception as error:  # such as running out of memory; the other points go on
         return repr(error)
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import stat
 from dataclasses import dataclass
 from importlib.metadata import version
 from itertools import product
@@ -46,8 +47,13 @@ def expand(line: CommandLine, grid: list[str]) -> list[Point]:
 def digest_trace(trace: str | None) -> str:
     if trace is None:
         return ""
-    with Path(trace).open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    try:
+        if not stat.S_ISREG(Path(trace).stat().st_mode):
+            raise UsageError(f"a sweep reads its trace more than once, so {trace} must be a plain file")
+        with Path(trace).open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise UsageError(f"cannot read {trace}: {error.strerror}") from None
 
 
 def fingerprint(scenario: Scenario, trace_digest: str) -> str:
@@ -60,7 +66,7 @@ def fingerprint(scenario: Scenario, trace_digest: str) -> str:
 def _parse_axis(text: str) -> tuple[Flag, list[str]]:
     name, _, listed = text.partition("=")
     if not (values := list(dict.fromkeys(filter(None, map(str.strip, listed.split(",")))))):
-        raise UsageError(f"--grid {text}: expected a flag and its values, as in num-workers=1,2,4")
+        raise UsageError(f"--grid {text}: expected a flag and its values, as in num-workers=1,2,4. A trace goes first")
     flag, negated = find_flag("--" + name.lstrip("-"))
     if negated or flag.section not in SECTIONS or flag.section == "sla" or flag.takes_json:
         raise UsageError(f"--grid: {name} is not a setting that a sweep can vary")

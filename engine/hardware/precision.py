@@ -51,13 +51,17 @@ def _kv_bytes(dtype: str, activation: int) -> float:
 
 
 def _quantization(config: Any, flag: str | None) -> tuple[int, str | None]:
-    """0 bits stands for none."""
+    """0 bits stands for none. The flag wins over the config, but may only name its method, as in `gptq`."""
+    if flag in _METHODS and not (isinstance(config, dict) and flag.startswith(str(config.get("quant_method")))):
+        return _METHODS[flag]
     match config:
         case {"config_groups": dict(groups)} if groups:  # compressed-tensors
             match next(iter(groups.values())):
-                case {"weights": {"num_bits": int(bits)}, "input_activations": {"num_bits": width, "type": kind}}:
+                case {"weights": {"num_bits": int(bits)}, "input_activations": {"num_bits": width, "type": kind}} if (
+                    0 < bits <= 16
+                ):
                     return bits, f"{'fp' if kind == 'float' else 'int'}{width}"
-                case {"weights": {"num_bits": int(bits)}}:
+                case {"weights": {"num_bits": int(bits)}} if 0 < bits <= 16:
                     return bits, None
         case {"bits": int(bits)} | {"w_bit": int(bits)} if 0 < bits <= 16:
             return bits, None

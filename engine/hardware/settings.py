@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 _Figure = Annotated[float, Field(ge=1e-3, le=1e9)]
 
 
-class Gpu(BaseModel, frozen=True, extra="forbid"):
+class Gpu(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True):
     """Peak figures as its maker publishes them, without sparsity."""
 
     name: str

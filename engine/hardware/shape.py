@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -16,9 +17,15 @@ _UNCOSTED = {
     "linear_num_key_heads": "linear attention",
     "attn_type_list": "linear attention",
     "block_configs": "layers of differing shapes",
+    "conv_L_cache": "convolution layers",
     "is_encoder_decoder": "an encoder and a decoder",
 }
+# What transformers assumes of a config that is silent.
+_DEFAULTS = {
+    "gemma3_text": {"vocab_size": 262_208, "num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256},
+}
 _ATTENTION_LAYERS = {"full_attention", "sliding_attention", "chunked_attention", "attention"}
+_EXPERT_KEY = re.compile("experts|^moe_|^ffn_config")
 _WITHOUT_GATE = {"gpt2", "gpt_neox", "gptj", "gpt_bigcode", "opt", "phi", "starcoder2", "nemotron", "bloom", "falcon"}
 
 
@@ -44,6 +51,8 @@ class ModelShape:
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> ModelShape:
         _refuse_uncosted(config)
+        kind = str(config.get("model_type"))
+        config = {**_DEFAULTS.get(kind, {}), **config}
 
         def size(*keys: str, default: int | None = None) -> int:
             key = next((key for key in keys if config.get(key)), None)
@@ -54,21 +63,32 @@ class ModelShape:
 
         num_layers, hidden = size("num_hidden_layers", "n_layer"), size("hidden_size", "n_embd")
         num_heads = size("num_attention_heads", "n_head")
-        is_gated = str(config.get("model_type")) not in _WITHOUT_GATE
+        is_gated = kind not in _WITHOUT_GATE
         per_width = hidden * (3 if is_gated else 2)
         width = size(
             "intermediate_size_mlp", "intermediate_size", "ffn_dim", "n_inner", default=None if is_gated else 4 * hidden
         )
-        num_experts = size("num_local_experts", "num_experts", "n_routed_experts", default=0)
+        if kind == "qwen":  # it counts the gate in
+            width //= 2
+        num_experts = size("num_local_experts", "num_experts", "n_routed_experts", "moe_num_experts", default=0)
+        if not num_experts and (key := next((k for k in config if config[k] and _EXPERT_KEY.search(k)), None)):
+            raise ShapeError(f"it has {key}, but no number of experts that we can read")
         num_expert_layers = expert_width = shared_width = num_active = 0
         if num_experts > 1:
             expert_width = size("moe_intermediate_size", "intermediate_size")
             num_active = min(num_experts, size("num_experts_per_tok", "experts_per_token", "moe_topk", "moe_k"))
-            num_shared = size("n_shared_experts", "num_shared_experts", default=int("intermediate_size_mlp" in config))
+            num_shared = size(
+                "n_shared_experts",
+                "num_shared_experts",
+                "moe_num_shared_experts",
+                default=int("intermediate_size_mlp" in config),
+            )
             shared_width = size("shared_expert_intermediate_size", default=num_shared * expert_width)
             stride = size("decoder_sparse_step", "interleave_moe_layer_step", "moe_layer_freq", default=1)
             dense = config.get("mlp_only_layers")
-            num_dense = size("first_k_dense_replace", default=len(dense) if isinstance(dense, list) else 0)
+            num_dense = size(
+                "first_k_dense_replace", "moe_layer_start_index", default=len(dense) if isinstance(dense, list) else 0
+            )
             num_expert_layers = max(0, num_layers - num_dense) // stride
         return cls(
             num_layers,
@@ -77,7 +97,7 @@ class ModelShape:
             size("num_key_value_heads", "num_kv_heads", default=1 if config.get("multi_query") else num_heads),
             size("head_dim", default=max(1, hidden // num_heads)),
             size("vocab_size"),
-            bool(config.get("tie_word_embeddings")),
+            bool(config.get("tie_word_embeddings", True)),
             (num_layers - num_expert_layers) * per_width * width
             + num_expert_layers * (per_width * shared_width + hidden * num_experts),
             num_expert_layers,

@@ -1,5 +1,6 @@
 """What the engine asks of a latency model."""
 
+from functools import cached_property
 from random import Random
 
 from engine.results import Batch
@@ -21,12 +22,19 @@ class LatencyModel:
         self._prefill_scale = 1 / settings.speedup_ratio
         self._decode_scale = self._prefill_scale / settings.decode_speedup_ratio
 
+    @cached_property
+    def shortest_delay(self) -> int:
+        """Roughly, of those that a client sees. 0 if it sees none."""
+        settings = self._settings
+        prefill = settings.time_to_first_token or settings.prefill_overhead or 100 * settings.prefill_time_per_token
+        return self.nominal_gap or self.decode_pass_times(1, range(1, 2))[0] or prefill or settings.prefill_pass_time
+
     def frontend_delay(self) -> int:
         """From a request's arrival until the scheduler sees it."""
         delay, jitter = self._settings.frontend_overhead, self._settings.frontend_jitter
         if jitter and self._rng.random() < _SHARE_HELD_UP:
             delay += round(jitter * self._rng.expovariate(1))
-        return delay
+        return delay and round(delay * self._prefill_scale)
 
     def transfer_delay(self, num_prompt_tokens: int, num_missing_tokens: int) -> int:
         settings = self._settings

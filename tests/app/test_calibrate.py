@@ -67,6 +67,10 @@ def test_it_stops_at_the_time_limit(start, tmp_path):
     assert "not done within --time-limit" in done.stderr
 
 
+def test_a_server_without_a_pace(server, tmp_path):
+    assert "no pace to measure" in run_command("calibrate", server.url, "--config-out", tmp_path / "pace.yaml").stderr
+
+
 def test_nobody_listens(tmp_path):
     done = run_command("calibrate", f"127.0.0.1:{free_port()}", "--config-out", tmp_path / "pace.yaml")
     assert "no answer from" in done.stderr

@@ -32,6 +32,7 @@ MIXTRAL = {
     "vocab_size": 32000,
     "num_local_experts": 8,
     "num_experts_per_tok": 2,
+    "tie_word_embeddings": False,
 }
 
 
@@ -130,6 +131,7 @@ def test_a_gpu_of_ones_own(spec, tmp_path):
         (QWEN, "--gpu h100 --quantization gguf", "its quantization, gguf"),
         (QWEN, "--latency-calculator roofline", "needs --gpu"),
         (QWEN | {"kv_lora_rank": 512}, "--gpu b200", "multi-head latent attention"),
+        (QWEN | {"how_many_experts": 8}, "--gpu b200", "it has how_many_experts, but no number of experts"),
         ({}, "--gpu b200", "its config has no num_hidden_layers"),
     ],
 )

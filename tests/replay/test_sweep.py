@@ -62,6 +62,14 @@ def test_a_result_is_reused_only_for_the_same_trace_and_settings(tmp_path):
     assert [resumes(5), resumes(5), resumes(6), resumes(5, "--block-size", 8)] == [False, True, False, False]
 
 
+def test_what_would_mislead_is_named(tmp_path):
+    grid = ["--grid", "tensor-parallel-size=1,2", "max-model-len=12,99", "--output-dir", tmp_path]
+    log = run_command("sweep", *ENDLESS[:6], "--request-count", 3, *grid).stderr
+    assert "No latency changes with tensor-parallel-size" in log
+    assert "--max-model-len 12: Cut 3 of the replies short" in log
+    assert "must be a plain file" in run_command("sweep", "/dev/null", *grid).stderr
+
+
 @pytest.fixture
 def stuck(tmp_path):
     """A sweep at its second point, and the process that runs that."""

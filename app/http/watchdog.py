@@ -1,0 +1,32 @@
+"""Keeps time for the connections that wait for their clients. uvicorn does that only between requests."""
+
+import asyncio
+from collections import OrderedDict
+from time import monotonic
+from typing import NoReturn, Protocol
+
+
+class Stallable(Protocol):
+    def on_stall(self) -> None: ...
+
+
+class Watchdog:
+    """All wait equally long, so they expire in order, and none needs a timer of its own."""
+
+    def __init__(self, timeout_s: float) -> None:
+        self._timeout_s = timeout_s
+        self._deadlines: OrderedDict[Stallable, float] = OrderedDict()
+
+    def watch(self, connection: Stallable) -> None:
+        self._deadlines[connection] = monotonic() + self._timeout_s
+        self._deadlines.move_to_end(connection)
+
+    def forget(self, connection: Stallable) -> None:
+        self._deadlines.pop(connection, None)
+
+    async def run(self) -> NoReturn:
+        while True:
+            await asyncio.sleep(self._timeout_s / 10)
+            now = monotonic()
+            while self._deadlines and next(iter(self._deadlines.values())) <= now:
+                self._deadlines.popitem(last=False)[0].on_stall()

@@ -1,0 +1,109 @@
+"""Clients that stall, and a server that does."""
+
+import signal
+import socket
+import time
+from pathlib import Path
+
+import pytest
+
+from tests.servers import running_server, wait_until
+
+FLAGS = "serve m --force-dummy-tokenizer --http-stall-timeout 300ms --http-keep-alive-timeout 1h"
+HEALTH = b"GET /health HTTP/1.1\r\n\r\n"
+
+
+def post(body, length=None):
+    head = b"POST /v1/completions HTTP/1.1\r\ncontent-type: application/json\r\n"
+    return b"%bcontent-length: %d\r\n\r\n%b" % (head, length or len(body), body)
+
+
+@pytest.fixture(scope="module")
+def impatient():
+    with running_server(f"{FLAGS} --inter-token-latency 100ms") as server:
+        yield server
+
+
+def dial(server):
+    return socket.create_connection(("127.0.0.1", server.port), timeout=20)
+
+
+def read_to_end(connection):
+    return b"".join(iter(lambda: connection.recv(65_536), b""))
+
+
+@pytest.mark.parametrize(
+    ("parts", "statuses"),
+    [
+        ([b""], []),
+        ([b"GET /hea"], [408]),
+        ([post(b"{", length=9)], [408]),
+        ([HEALTH, b"\r\n"], [200]),
+        ([HEALTH + b"GET /"], [200, 408]),
+        ([post(b'{"prompt": "a", "max_tokens": 7, "ignore_eos": true}') + post(b"{", length=9)], [200, 408]),
+        ([b"POST /nowhere HTTP/1.1\r\ncontent-length: 2\r\n\r\n", b"{}"], [404]),
+        ([b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"], []),
+    ],
+    ids=["silent", "head", "body", "blank line", "second head", "second body", "refused", "gRPC"],
+)
+def test_a_client_that_stops_sending_is_let_go(parts, statuses, impatient):
+    with dial(impatient) as connection:
+        for part in parts:
+            connection.sendall(part)
+            time.sleep(0.05)
+        assert [int(reply[:3]) for reply in read_to_end(connection).split(b"HTTP/1.1 ")[1:]] == statuses
+
+
+def test_a_slow_reply_is_no_stall(impatient):
+    assert impatient.complete("a", max_tokens=8, ignore_eos=True).status == 200
+
+
+def test_a_client_that_stops_reading_is_let_go(start):
+    server = start(FLAGS)
+
+    def count_descriptors():
+        return len(list(Path(f"/proc/{server.process.pid}/fd").iterdir()))
+
+    server.complete("a")
+    before = count_descriptors()
+    with dial(server) as connection:
+        connection.sendall(post(b'{"prompt": "a", "max_tokens": 100000, "ignore_eos": true, "stream": true}'))
+        server.wait_for("num_requests_running", 0)
+        wait_until(lambda: count_descriptors() <= before)
+        assert b"[DONE]" not in read_to_end(connection)
+
+
+@pytest.mark.parametrize(("size", "status"), [(65_536, b"200"), (65_537, b"431")])
+def test_the_limit_on_a_head(size, status, impatient):
+    with dial(impatient) as connection:
+        connection.sendall(b"GET /health HTTP/1.1\r\nx: %b\r\n\r\n" % (b"a" * (size - len("/healthx"))))
+        assert connection.recv(12)[-3:] == status
+
+
+def test_a_head_without_end_is_cut_off(server):
+    with dial(server) as connection, pytest.raises(ConnectionError):
+        connection.sendall(b"GET /health HTTP/1.1\r\nx: " + b"a" * (64 << 20))
+
+
+def test_a_client_that_leaves_with_requests_in_its_pipeline(impatient):
+    with dial(impatient) as connection:
+        connection.sendall(post(b'{"prompt": "a", "max_tokens": 999, "ignore_eos": true, "stream": true}') * 3)
+        impatient.wait_for("num_requests_running", 1)
+    impatient.wait_for("kv_cache_usage_perc", 0)
+    assert "Traceback" not in impatient.log
+
+
+def test_a_server_that_falls_behind_says_so(start):
+    server = start(f"{FLAGS} --inter-token-latency 5ms --log-stats-interval 200ms")
+
+    def starve():
+        server.process.send_signal(signal.SIGSTOP)
+        time.sleep(0.1)
+        server.process.send_signal(signal.SIGCONT)
+        return "late on average, which distorts delays of 5.0 ms" in server.log
+
+    connection = server.send("POST", "/v1/completions", {"prompt": "a", "max_tokens": 9999, "ignore_eos": True})
+    wait_until(starve)
+    assert server.samples("inference_sim_lag_seconds_sum")[0].value > 0.1
+    assert "Running: 1 reqs, Waiting: 0 reqs" in server.log
+    connection.close()
