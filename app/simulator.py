@@ -50,6 +50,7 @@ class Simulator:
         self.metrics = self.reporting.families
         self._recorder = self.reporting.recorder
         self._driver = WallClockDriver(self.engine, LagMeter(self.engine, self.metrics.lag), self._on_step)
+        self.after_step: Callable[[], None] = lambda: None  # sends what the listeners have rendered
         self._awaited: dict[Choice, None] = {}
         self._publishers = Publishers(settings, self.engine, self.engine_id, port, rank)
         self.events_config = self._publishers.events_config
@@ -125,6 +126,7 @@ class Simulator:
         for choice in cast("dict[Choice, None]", result.outputs):
             if choice.listener:
                 choice.listener(choice)
+        self.after_step()
         for choice in finished:
             self._forget(choice)
 

@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from random import Random
 
 _SO_TIMESTAMPNS = 35
 _TIMESPEC = struct.Struct("@ll")
@@ -48,7 +49,12 @@ class Stream:
 
 
 def run_streams(port: int, requests: list[bytes], ramp_s: float) -> list[Stream]:
-    """Send the requests at even intervals, each on a connection that is already open."""
+    """Send the requests at random times, each on a connection that is already open.
+
+    At even intervals, an arrival would keep coinciding with other streams' tokens.
+    """
+    rng = Random(0)
+    offsets = sorted(rng.uniform(0, ramp_s) for _ in requests)
     with ExitStack() as stack, select.epoll() as poller:
         streams, unfinished = [], {}
         for _ in requests:
@@ -62,7 +68,7 @@ def run_streams(port: int, requests: list[bytes], ramp_s: float) -> list[Stream]
         while unfinished:
             elapsed = time.monotonic() - start
             assert elapsed < _PATIENCE_S, f"{len(unfinished)} streams did not end"
-            while num_sent < len(requests) and elapsed >= ramp_s * num_sent / len(requests):
+            while num_sent < len(requests) and elapsed >= offsets[num_sent]:
                 streams[num_sent].sent = time.time_ns()
                 streams[num_sent].connection.sendall(requests[num_sent])
                 num_sent += 1

@@ -43,7 +43,7 @@ class Timers:
 
 
 _CROWD = 64  # running sequences
-_BEAT = MILLISECOND
+_BEAT = 2 * MILLISECOND
 _LEAST_BEATS = 8  # in a gap
 
 

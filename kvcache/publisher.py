@@ -13,6 +13,7 @@ from kvcache.wire import WireFormat
 
 END_OF_REPLAY = b"\xff" * 8
 _LINGER_MS = 500
+_MORE = int(zmq.SNDMORE)
 # Looking for new subscribers takes a system call. To them, the wait is part of connecting.
 _LOOK_INTERVAL_S = 0.01
 
@@ -75,8 +76,8 @@ class EventPublisher:
                 if self._history is not None:
                     self._history.append((self._sequence, payload))
                 if subscribed:
-                    self._socket.send(self._topic, zmq.SNDMORE)
-                    self._socket.send(self._sequence.to_bytes(8), zmq.SNDMORE)
+                    self._socket.send(self._topic, _MORE)
+                    self._socket.send(self._sequence.to_bytes(8), _MORE)
                     self._socket.send(payload)
             self._sequence += 1
 

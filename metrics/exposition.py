@@ -7,6 +7,7 @@ because llm-d's tests parse them as integers.
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
 from itertools import accumulate
 from typing import Literal
 
@@ -67,11 +68,12 @@ class Family:
         lines += [f"{self.name}_{suffix}{format_labels(labels)}" for suffix in ("count", "sum")]
         template = "".join(f"{line.replace('%', '%%')} %s\n" for line in lines)
 
-        def render() -> str:
-            cumulative = list(accumulate(histogram.counts))
-            return template % (*cumulative, cumulative[-1], format_number(histogram.sum))
+        @lru_cache(maxsize=1)  # most histograms are as they were at the last scrape
+        def render(total: float, *counts: int) -> str:
+            cumulative = list(accumulate(counts))
+            return template % (*cumulative, cumulative[-1], format_number(total))
 
-        self._series.append(render)
+        self._series.append(lambda: render(histogram.sum, *histogram.counts))
         return histogram
 
     def collect(self, samples: Callable[[], Iterable[tuple[Labels, float]]]) -> None:

@@ -14,6 +14,7 @@ from app.http.anthropic import messages
 from app.http.bodies import ClientLeftError, parse_body, read_body
 from app.http.openai import chat, completions, embeddings, models, responses
 from app.http.routing import LARGE_BODY, Call, Receive, Response, Route, Scope, Send, json_response
+from app.http.writing import outbox
 from app.simulator import Simulator
 from tokenization.base import PromptError, TokenizerUnavailableError
 
@@ -31,6 +32,7 @@ class Application:
 
     def __init__(self, simulator: Simulator) -> None:
         self._simulator = simulator
+        simulator.after_step = outbox.flush
         self._routes: dict[str, dict[str, Route]] = {}
         for route in ROUTES:
             methods = ("GET", "HEAD") if route.method == "GET" else (route.method,)
@@ -73,6 +75,8 @@ class Application:
                 headers.append((b"content-length", b"%d" % len(response.body)))
             if response.body:
                 headers.append((b"content-type", response.content_type))
+                if scope["method"] != "HEAD":
+                    call.connection.join_head_and_body()
             await send({"type": "http.response.start", "status": response.status, "headers": headers})
             await send({"type": "http.response.body", "body": response.body})
 

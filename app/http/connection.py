@@ -17,36 +17,10 @@ from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 from app.errors import RequestError
 from app.http.watchdog import Watchdog
+from app.http.writing import HeadJoiner
 
 MAX_HEAD_BYTES = 64 * 1024  # httptools has no limit of its own
 _PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
-
-
-class Outbox(list[tuple[asyncio.Transport, bytes]]):
-    """Parts of chunked responses that were started through ASGI.
-
-    Every chunk of an engine step is rendered before any is written, which keeps the processor's caches warm for both.
-    """
-
-    def add_chunk(self, transport: asyncio.Transport, head: bytes, middle: bytes = b"", tail: bytes = b"") -> None:
-        """The three parts must not all be empty."""
-        if not self:
-            asyncio.get_running_loop().call_soon(self.flush)
-        size = len(head) + len(middle) + len(tail)
-        size_line = _SIZE_LINES[size] if size < 1024 else b"%x\r\n" % size
-        self.append((transport, b"".join((size_line, head, middle, tail, b"\r\n"))))
-
-    def flush(self) -> None:
-        for transport, data in self:
-            try:  # noqa: SIM105  # `suppress` would cost as much as all the rest
-                transport.write(data)
-            except RuntimeError:  # uvloop has closed the socket, and is about to call `connection_lost`
-                pass
-        self.clear()
-
-
-_SIZE_LINES = [b"%x\r\n" % size for size in range(1024)]
-outbox = Outbox()
 
 
 class Connection(HttpToolsProtocol):
@@ -71,6 +45,10 @@ class Connection(HttpToolsProtocol):
             closed = asyncio.Event()
             self.on_close = closed.set
             await closed.wait()
+
+    def join_head_and_body(self) -> None:
+        if self.serving:
+            self.serving.transport = cast(asyncio.Transport, HeadJoiner(self.transport))
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)

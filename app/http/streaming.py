@@ -6,9 +6,9 @@ import logging
 import orjson
 
 from app.generation.request import Choice
-from app.http.connection import outbox
 from app.http.responder import Responder
 from app.http.routing import Call
+from app.http.writing import outbox
 from engine.duration import SECOND
 
 logger = logging.getLogger(__name__)
@@ -79,9 +79,9 @@ class Stream(Delivery):
         )
         if opening := self._responder.opening_events():
             outbox.add_chunk(self._transport, opening)
+            outbox.flush()
         self._catch_up()
         await self.done
-        outbox.flush()
         if self.num_open:
             self._transport.close()
             await call.connection.wait_closed()
@@ -123,6 +123,7 @@ class Stream(Delivery):
             return
         if data := b"".join(events):
             outbox.add_chunk(self._transport, data)
+            outbox.flush()
         if self._behind:
             self._holding = True
             asyncio.get_running_loop().call_soon(self._catch_up)

@@ -24,6 +24,7 @@ _UNCOSTED = {
 _DEFAULTS = {
     "gemma3_text": {"vocab_size": 262_208, "num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256},
 }
+_TIED_BY_DEFAULT = ("gemma", "gpt2", "gpt_bigcode", "falcon", "opt", "bloom", "starcoder2", "cohere")
 _ATTENTION_LAYERS = {"full_attention", "sliding_attention", "chunked_attention", "attention"}
 _EXPERT_KEY = re.compile("experts|^moe_|^ffn_config")
 _WITHOUT_GATE = {"gpt2", "gpt_neox", "gptj", "gpt_bigcode", "opt", "phi", "starcoder2", "nemotron", "bloom", "falcon"}
@@ -97,7 +98,7 @@ class ModelShape:
             size("num_key_value_heads", "num_kv_heads", default=1 if config.get("multi_query") else num_heads),
             size("head_dim", default=max(1, hidden // num_heads)),
             size("vocab_size"),
-            bool(config.get("tie_word_embeddings", True)),
+            bool(config.get("tie_word_embeddings", kind.startswith(_TIED_BY_DEFAULT))),
             (num_layers - num_expert_layers) * per_width * width
             + num_expert_layers * (per_width * shared_width + hidden * num_experts),
             num_expert_layers,

@@ -71,8 +71,8 @@ def test_a_crowd_falls_in_step_without_changing_the_time_of_a_reply(length):
     times = rig.token_times(realtime=True)
     for seq in seqs:
         assert times[seq][0] == seq.arrival_time + 50 * MILLISECOND
-        assert times[seq][-1] - times[seq][0] == pytest.approx((length - 1) * 20 * MILLISECOND, abs=MILLISECOND / 2)
-    assert len({times[seq][-1] % (20 * MILLISECOND) for seq in seqs}) <= 20
+        assert times[seq][-1] - times[seq][0] == pytest.approx((length - 1) * 20 * MILLISECOND, abs=MILLISECOND)
+    assert len({times[seq][-1] % (20 * MILLISECOND) for seq in seqs}) <= 10
 
 
 def test_a_delayed_sequence_holds_its_slot_until_it_is_aborted():
