@@ -17,8 +17,8 @@ test: $(VENV)/.dev
 	$(BIN)/pytest --numprocesses 3 --ignore tests/interop --ignore tests/stress $(FLAGS)
 
 # Fuzzing, the largest requests and a short soak. One at a time, because they watch how soon /health answers.
-stress: $(VENV)/.dev
-	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/pytest tests/stress $(FLAGS)
+stress: $(VENV)/.dev $(INTEROP)/stress/.done
+	PATH="$(CURDIR)/$(INTEROP)/stress/bin:$$PATH" $(BIN)/pytest tests/stress $(FLAGS)
 
 soak: $(VENV)/.dev
 	$(BIN)/python -m tests.stress.soak $(MINUTES)
@@ -29,9 +29,9 @@ interop: export GOTOOLCHAIN := go1.27.3
 interop: export GOMODCACHE := $(CURDIR)/$(INTEROP)/go
 # The router brings much of Kubernetes with it, which compiles sooner unoptimised.
 interop: export GOFLAGS += -modcacherw -trimpath '-gcflags=all=-N -l -dwarf=false'
-interop: needs-go needs-micromamba $(VENV)/.dev $(INTEROP)/conda/.done $(INTEROP)/venv/.done $(INTEROP)/vllm/vllm-rs
+interop: needs-go needs-micromamba $(VENV)/.dev $(INTEROP)/conda/.done $(INTEROP)/interop/.done $(INTEROP)/vllm/vllm-rs
 	cd tests/interop/router && go vet && "$$(go env GOROOT)/bin/gofmt" -d .
-	PATH="$(abspath $(BIN)):$(CURDIR)/$(INTEROP)/conda/bin:$(CURDIR)/$(INTEROP)/venv/bin:$(CURDIR)/$(INTEROP)/vllm:$$PATH" \
+	PATH="$(abspath $(BIN)):$(CURDIR)/$(INTEROP)/conda/bin:$(CURDIR)/$(INTEROP)/interop/bin:$(CURDIR)/$(INTEROP)/vllm:$$PATH" \
 		$(BIN)/pytest tests/interop $(FLAGS)
 
 lint: $(VENV)/.dev
@@ -81,7 +81,8 @@ $(INTEROP)/vllm/vllm-rs: | $(BIN)/python
 	rm $(INTEROP)/vllm-*.whl
 	chmod +x $@
 
-$(INTEROP)/venv/.done: tests/interop/requirements.txt
+# These tools have dependencies that clash with ours, so each set has an environment of its own.
+$(INTEROP)/interop/.done $(INTEROP)/stress/.done: $(INTEROP)/%/.done: tests/%/requirements.txt
 	$(PYTHON) -m venv --clear $(@D)
 	$(@D)/bin/pip install --quiet --requirement $<
 	touch $@

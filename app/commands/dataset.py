@@ -9,7 +9,7 @@ import orjson
 
 from app.commands.common import configure, load_tokenizer, read_command_line
 from app.datasets.builder import make_records, read_conversations, write_database
-from app.errors import UsageError
+from app.errors import RequestError, UsageError
 from app.files import atomic_path
 from app.generation.prompts import PromptBuilder
 from app.settings.sections import DatasetBuildSettings
@@ -42,7 +42,7 @@ def run(arguments: list[str]) -> None:
     prompts = PromptBuilder(model, settings.tokenizer, max_model_len=0)
     try:
         by_conversation = [list(make_records(messages, prompts, model.tokenizer)) for messages in conversations]
-    except (PromptError, TokenizerUnavailableError) as error:
+    except (PromptError, RequestError, TokenizerUnavailableError) as error:
         raise UsageError(str(error)) from None
     if not (records := list(chain.from_iterable(by_conversation))):
         raise UsageError(f"{names[0]} holds no question from 'human' that 'gpt' answers")

@@ -12,7 +12,7 @@ from kvcache.scope import BASE_SCOPE, CacheScope
 from kvcache.tokens import TokenBlocks
 
 # Each of a prompt's `n` sequences has its own copy of it, at four bytes a token.
-MAX_PROMPT_TOKENS_PER_REQUEST = 2**26
+MAX_PROMPT_TOKENS_PER_REQUEST = 2**24
 MAX_LOGPROBS_PER_REQUEST = 2**20
 MAX_MEDIA_ITEMS = 1000
 

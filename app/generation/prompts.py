@@ -14,9 +14,11 @@ from tokenization.loader import LoadedModel
 from tokenization.render_service import RenderService
 from tokenization.settings import TokenizerSettings
 
+_MAX_CHARACTERS = 2**23
+
 
 class PromptBuilder:
-    """With no `params`, a prompt is only tokenized, and may be of any length."""
+    """With no `params`, a prompt is only tokenized, and may be longer than the context."""
 
     def __init__(self, model: LoadedModel, settings: TokenizerSettings, max_model_len: int) -> None:
         self._model = model
@@ -24,7 +26,17 @@ class PromptBuilder:
         self._settings = settings
         self._max_model_len = max_model_len
 
+    def verify_size(self, num_characters: int) -> None:
+        """Whatever the context allows, this bounds the memory and the time that tokenizing takes."""
+        if num_characters > (limit := max(_MAX_CHARACTERS, 8 * self._max_model_len)):
+            raise RequestError(
+                f"This model's maximum context length is {self._max_model_len} tokens, and a request may hold at most "
+                f"{limit} characters of prompt, but this one has {num_characters}.",
+                "input_text",
+            )
+
     def from_text(self, text: str, params: SamplingParams | None, *, add_special_tokens: bool) -> Prompt:
+        self.verify_size(len(text))
         if params is None:
             return Prompt(self._tokenizer.encode(text, add_special_tokens), text, text)
         limit = self._max_model_len if params.truncate_prompt_tokens is None else None

@@ -15,6 +15,8 @@ from app.replies.tools import CallPassage, choose_tools, find_scripted_calls, wr
 from app.settings.sections import Settings
 from tokenization.loader import LoadedModel
 
+_MAX_SCRIPT_LENGTH = 2**20
+
 
 class ReplyWriter:
     def __init__(self, model: LoadedModel, settings: Settings, dataset: Dataset | None, rng: Random) -> None:
@@ -73,8 +75,10 @@ class ReplyWriter:
 
     def _scripted(self, text: object, request: GenerationRequest, max_tokens: int) -> list[ReplyPlan]:
         """A script is said as written, so `min_tokens` cannot put off its end. Under `ignore_eos` it repeats."""
-        if not isinstance(text, str):
-            raise RequestError("vllm_xargs.reply must be a string.", "vllm_xargs")
+        if not isinstance(text, str) or len(text) > _MAX_SCRIPT_LENGTH:
+            raise RequestError(
+                f"vllm_xargs.reply must be a string of up to {_MAX_SCRIPT_LENGTH} characters.", "vllm_xargs"
+            )
         params, eos = request.params, self._eos(request.params)
         said = CallPassage(Passage(*self.tokenizer.split(text, params.skip_special_tokens is not False)), ())
         if request.tools:

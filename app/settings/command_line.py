@@ -47,6 +47,8 @@ def parse_command_line(arguments: list[str]) -> CommandLine:
         flag, negated = find_flag(spelling)
         value = _take_value(flag, spelling, negated, inline if equals else None, words)
         earlier = line.given[flag.name].value if flag.name in line.given else None
+        if keys and (flag.field or flag.arity == "+") and not flag.takes_json:
+            raise UsageError(f"{spelled}: {spelling} takes no JSON, so it has no keys")
         if keys:
             value = _with_nested(earlier, keys, value)
         elif flag.arity == "+":

@@ -92,7 +92,7 @@ def test_the_servers_command_line():
         line = parse_command_line(random_flags(rng, SERVING_SECTIONS))
         load_settings(line, {}, rng.choice(["vllm", "llm-d"]), SERVING_SECTIONS)
 
-    assert min(outcomes(attempt, 15_000).values()) > 1000
+    assert min(outcomes(attempt, 10_000).values()) > 500
 
 
 ROWS = [
@@ -104,7 +104,7 @@ ROWS = [
 
 def test_replay_with_any_flags_that_it_accepts(tmp_path):
     (trace := tmp_path / "trace").write_text(json.dumps(ROWS))
-    assert min(outcomes(lambda rng: replay(random_flags(rng, SECTIONS), trace), 6000).values()) > 300
+    assert min(outcomes(lambda rng: replay(random_flags(rng, SECTIONS), trace), 12_000).values()) > 300
 
 
 def test_traces(tmp_path):

@@ -42,6 +42,8 @@ def build_prompts(
     prompts, builder = split_prompts(forms), simulator.prompts
     if len(prompts) > (limit := simulator.settings.api.max_completion_prompts):
         raise RequestError(f"A request may hold at most {limit} prompts, got {len(prompts)}.", "prompt")
+    if len(prompts) > 1:
+        builder.verify_size(sum(map(len, prompts)))
     return [
         builder.from_text(prompt, params, add_special_tokens=add_special_tokens)
         if isinstance(prompt, str)
