@@ -6,6 +6,7 @@ import os
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 from engine.duration import MILLISECOND, SECOND
 
@@ -51,4 +52,7 @@ class _TimerFdAlarm(Alarm):
 
 
 def create_alarm(callback: Callable[[], None]) -> Alarm:
-    return _TimerFdAlarm(callback) if sys.platform == "linux" and sys.maxsize > 2**32 else Alarm(callback)
+    if sys.platform == "linux" and sys.maxsize > 2**32:
+        with suppress(OSError):  # out of descriptors
+            return _TimerFdAlarm(callback)
+    return Alarm(callback)

@@ -6,7 +6,6 @@ from functools import cached_property
 from time import monotonic_ns
 
 from app.alarm import Alarm, create_alarm
-from app.lag import LagMeter
 from engine.core import Engine
 from engine.duration import MICROSECOND
 from engine.results import StepResult
@@ -18,9 +17,8 @@ _LEAST_SLEEP = 300 * MICROSECOND
 
 
 class WallClockDriver:
-    def __init__(self, engine: Engine, lag: LagMeter, on_step: Callable[[StepResult, int], None]) -> None:
+    def __init__(self, engine: Engine, on_step: Callable[[StepResult, int], None]) -> None:
         self._engine = engine
-        self._lag = lag
         self._on_step = on_step
         self._wake_at: int | None = None
         self._last_deadline_met = 0
@@ -50,7 +48,6 @@ class WallClockDriver:
             raise
         if deadline is not None and deadline <= now:
             self._last_deadline_met = now
-            self._lag.record(deadline, monotonic_ns())
         self._wake_at = wake_at = result.wake_at
         if wake_at is not None and wake_at > now:
             wake_at = max(wake_at, self._last_deadline_met + _LEAST_SLEEP)

@@ -4,41 +4,42 @@ import logging
 
 from engine.core import Engine
 from engine.duration import MILLISECOND, SECOND
+from engine.results import StepResult
+from engine.sequence import FinishReason
 from metrics.exposition import Histogram
 from metrics.families import LAG_BUCKETS
 
 logger = logging.getLogger(__name__)
 
-_WINDOW = 2 * SECOND
-_LEAST_SAMPLES = 10
+_MEMORY = 64  # rounds of tokens, in the moving average
 _BETWEEN_WARNINGS = 30 * SECOND
 _LEAST_NOTICEABLE = 2 * MILLISECOND
 _TOLERANCE = 0.1  # of the shortest delay
 
 
 class LagMeter:
-    """Lag is how long after a deadline the engine has done what was due. With no delays there are no deadlines."""
+    """Lag is how long after its time a round of tokens went out. With no delays, tokens have no time to keep."""
 
-    def __init__(self, engine: Engine, histogram: Histogram | None = None) -> None:
+    def __init__(self, engine: Engine, rank: int, histogram: Histogram | None = None) -> None:
         self._engine = engine
+        self._rank = rank
         self._histogram = histogram or Histogram(LAG_BUCKETS)
-        self._window_end = self._quiet_until = self._total = self._count = 0
+        self._average = 0.0
+        self._quiet_until = 0
 
-    def record(self, deadline: int, now: int) -> None:
-        if not (delay := self._engine.latency.shortest_delay):
+    def record(self, result: StepResult, now: int) -> None:
+        earliest, delay = next(iter(result.outputs), None), self._engine.latency.shortest_delay
+        if not (delay and earliest) or earliest.finish_reason is FinishReason.ABORT:
             return
-        self._histogram.observe((now - deadline) / SECOND)
-        self._total += now - deadline
-        self._count += 1
-        if now < self._window_end or self._count < _LEAST_SAMPLES:
-            return
-        mean = self._total / self._count
-        if self._window_end and now >= self._quiet_until and mean > max(_LEAST_NOTICEABLE, _TOLERANCE * delay):
+        lag = now - earliest.last_token_time
+        self._histogram.observe(lag / SECOND)
+        self._average += (lag - self._average) / _MEMORY
+        if min(lag, self._average) > max(_LEAST_NOTICEABLE, _TOLERANCE * delay) and now >= self._quiet_until:
             self._quiet_until = now + _BETWEEN_WARNINGS
             logger.warning(
-                "Running %.1f ms late on average, which distorts delays of %.1f ms. The simulator is short of CPU: "
+                "Engine %03d is running %.1f ms late, which distorts delays of %.1f ms. The simulator is short of CPU: "
                 "give it a core of its own, or spread the load over more of them",
-                mean / MILLISECOND,
+                self._rank,
+                lag / MILLISECOND,
                 delay / MILLISECOND,
             )
-        self._window_end, self._total, self._count = now + _WINDOW, 0, 0

@@ -40,7 +40,9 @@ def start_logging(settings: Settings) -> None:
         path = Path(options.log_file or Path(options.log_dir or "") / "inference-sim.log")
         handlers.append(_open_file(path, options.log_file_max_size << 20))
     secrets = [
-        secret.get_secret_value() for secret in (*settings.server.api_key, settings.tokenizer.hf_token) if secret
+        secret.get_secret_value().strip()
+        for secret in (*settings.server.api_key, settings.tokenizer.hf_token)
+        if secret
     ]
     for handler in handlers:
         handler.setFormatter(_Formatter(headers=not options.skip_headers, secrets=secrets))

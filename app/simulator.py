@@ -49,7 +49,8 @@ class Simulator:
         self.reporting = Reporting(spec, self.engine, self.models.base.name, rank)
         self.metrics = self.reporting.families
         self._recorder = self.reporting.recorder
-        self._driver = WallClockDriver(self.engine, LagMeter(self.engine, self.metrics.lag), self._on_step)
+        self._lag = LagMeter(self.engine, rank, self.metrics.lag)
+        self._driver = WallClockDriver(self.engine, self._on_step)
         self.after_step: Callable[[], None] = lambda: None  # sends what the listeners have rendered
         self._awaited: dict[Choice, None] = {}
         self._publishers = Publishers(settings, self.engine, self.engine_id, port, rank)
@@ -127,6 +128,7 @@ class Simulator:
             if choice.listener:
                 choice.listener(choice)
         self.after_step()
+        self._lag.record(result, monotonic_ns())
         for choice in finished:
             self._forget(choice)
 

@@ -18,7 +18,7 @@ class _Totals(NamedTuple):
     queries: float
     hits: float
     lag_seconds: float
-    deadlines: float
+    rounds: float
 
 
 async def log_status(simulator: Simulator) -> NoReturn:
@@ -40,7 +40,7 @@ async def log_status(simulator: Simulator) -> NoReturn:
                 engine.num_unfinished - len(engine.scheduler.running),
                 100 * engine.cache.usage,
                 100 * since.hits / (since.queries or 1),
-                1000 * since.lag_seconds / (since.deadlines or 1),
+                1000 * since.lag_seconds / (since.rounds or 1),
             )
 
 

@@ -18,10 +18,13 @@ def measure(command: str) -> Figures:
         yield "start-up, s", server.startup_s
         yield "idle memory, MiB", server.rss_mib()
         yield "streamed token, us", per_token(server)
-        yield "scrape, us", per_request(server, repeat(_SCRAPE, 3000), 1)
+        yield "scrape of an idle server, us", per_request(server, repeat(_SCRAPE, 3000), 1)
     with serving(command) as server:
         yield "short request, us", per_short_request(server)
-        yield "long request, us", per_long_request(server)
+    with serving(command) as server:
+        filling, full = per_long_request(server)
+        yield "long request, cache not full, us", filling
+        yield "long request, cache full, us", full
         yield "loaded memory, MiB", server.rss_mib()
     if command != FLOOR:
         with serving(command, max_model_len=1_100_000, max_num_seqs=1) as server:
@@ -34,7 +37,7 @@ def measure(command: str) -> Figures:
             yield "real tokenizer: streamed token, us", per_token(server)
         with serving(command, **real) as server:
             yield "real tokenizer: short request, us", per_short_request(server)
-            yield "real tokenizer: long request, us", per_long_request(server)
+            yield "real tokenizer: long request, us", per_long_request(server)[1]
 
 
 def per_request(server: Server, requests: Iterable[bytes], num_clients: int, seconds: float = _ROUND_S) -> float:
@@ -52,16 +55,16 @@ def per_token(server: Server) -> float:
 
 
 def per_short_request(server: Server) -> float:
-    """64 words in and 16 tokens out, from 32 clients. There are too few to fill the cache."""
+    """64 words in and 16 tokens out, from 32 clients. These are too few to fill the cache."""
     return median(per_request(server, [completion(words(64), 16) for _ in range(4000)], 32) for _ in range(3))
 
 
-def per_long_request(server: Server, num_words: int = 8000, num_blocks: int = 65_536) -> float:
-    """Half of each prompt is a prefix that all share, and the cache is full. One token out, from 8 clients."""
+def per_long_request(server: Server, num_words: int = 8000, num_blocks: int = 65_536) -> tuple[float, float]:
+    """While the cache fills, and once it is full. Half of each prompt is a prefix that all share. One token out."""
     prefix, num_own = words(num_words // 2), num_words // 2
 
     def requests(num_tokens: int) -> list[bytes]:
         return [completion(f"{prefix} {words(num_own)}", 1) for _ in range(num_tokens // num_own)]
 
-    send_all(server.port, requests(16 * num_blocks), 8)
-    return median(per_request(server, requests(1_600_000), 8) for _ in range(3))
+    filling = per_request(server, requests(16 * num_blocks - num_own), 2, seconds=60)
+    return filling, per_request(server, requests(4_000_000), 2)

@@ -42,9 +42,7 @@ class Families:
         if num_positions := len(spec.scheduler.accept_rates):
             self._declare_speculation(num_positions)
         self._declare_engine_type(spec)
-        lag = self.registry.family(
-            "inference_sim_lag_seconds", "histogram", "How late the simulator met each deadline."
-        )
+        lag = self.registry.family("inference_sim_lag_seconds", "histogram", "How late each round of tokens went out.")
         self.lag = lag.histogram(self._labels, Histogram(LAG_BUCKETS))
 
     def _declare_state(self, cache_config: Labels) -> None:

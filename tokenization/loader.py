@@ -69,11 +69,7 @@ def load_model_config(model: str, settings: TokenizerSettings) -> ModelFiles:
 
 
 def find_model_config(model: str, settings: TokenizerSettings, *, patient: bool = True) -> ModelFiles:
-    return find_model_files(model, CONFIG_FILES, revision=settings.revision, token=_token(settings), patient=patient)
-
-
-def _token(settings: TokenizerSettings) -> str | None:
-    return settings.hf_token.get_secret_value() if settings.hf_token else None
+    return find_model_files(model, CONFIG_FILES, revision=settings.revision, token=settings.hub_token, patient=patient)
 
 
 def _find_files(model: str, settings: TokenizerSettings) -> tuple[ModelFiles, ModelFiles]:
@@ -83,7 +79,7 @@ def _find_files(model: str, settings: TokenizerSettings) -> tuple[ModelFiles, Mo
         source,
         TOKENIZER_FILES + CONFIG_FILES,
         revision=settings.tokenizer_revision or (settings.revision if source == model else None),
-        token=_token(settings),
+        token=settings.hub_token,
         patient=settings.tokenizer is not None,
     )
     if source == model:

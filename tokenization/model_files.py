@@ -11,6 +11,8 @@ from typing import Any
 from tokenization.base import TokenizerLoadError
 from tokenization.threads import in_background
 
+logger = logging.getLogger(__name__)
+
 TOKENIZER_FILES = (
     "tokenizer.json",
     "tokenizer_config.json",
@@ -101,8 +103,13 @@ def find_model_files(
     try:
         return _fetch(source, names, revision, token, patient)
     except Exception as error:  # the hub client raises many unrelated kinds
-        cause = str(error).strip().splitlines() or [type(error).__name__]
-        raise TokenizerLoadError(f"{source} is neither a folder nor to be had from the hub: {cause[0]}") from None
+        raise TokenizerLoadError(
+            f"{source} is neither a folder nor to be had from the hub: {_first_line(error)}"
+        ) from None
+
+
+def _first_line(error: Exception) -> str:
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)
 
 
 def _is_file(path: Path) -> bool:
@@ -119,10 +126,12 @@ def _fetch(repo: str, names: tuple[str, ...], revision: str | None, token: str |
 
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     disable_progress_bars()
-    # The cache also remembers which files do not exist, so a second start needs no network.
+    # The cache also remembers which files the hub lacks, so a second start needs no network. A mirror may not say.
     cached = {name: hub.try_to_load_from_cache(repo, name, revision=revision) for name in names}
     paths = {name: Path(path) for name, path in cached.items() if isinstance(path, str)}
     unknown = [name for name, path in cached.items() if path is None]
+    if paths:  # asking for a branch would move it in the cache, away from the files that are there
+        revision = next(iter(paths.values())).parent.name
 
     def download(name: str) -> Path | None:
         try:
@@ -140,11 +149,18 @@ def _fetch(repo: str, names: tuple[str, ...], revision: str | None, token: str |
             url = hub.hf_hub_url(repo, names[0], revision=revision)
             probe = in_background(lambda: hub.get_hf_file_metadata(url, token=token, timeout=_DOWNLOAD_TIMEOUT_S))
             probe.result(_DOWNLOAD_TIMEOUT_S if patient else _FIRST_ANSWER_TIMEOUT_S)
-            downloads = {name: in_background(download, name) for name in unknown}
-            paths |= {name: path for name, job in downloads.items() if (path := job.result(_DOWNLOAD_TIMEOUT_S))}
         except Exception as error:
             if names[0] not in paths:
                 raise TimeoutError("no answer in time") if isinstance(error, TimeoutError) else error from None
+            return ModelFiles(paths)
+    for name, job in {name: in_background(download, name) for name in unknown}.items():
+        try:
+            if path := job.result(_DOWNLOAD_TIMEOUT_S):
+                paths[name] = path
+        except Exception as error:
+            if name == names[0]:
+                raise
+            logger.warning("Going on without %s of %s: %s", name, repo, _first_line(error))
     if names[0] not in paths:
         raise FileNotFoundError(f"it has no {names[0]}")
     return ModelFiles(paths)

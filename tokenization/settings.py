@@ -26,3 +26,8 @@ class TokenizerSettings(BaseModel, frozen=True, title="Tokenizer"):
     revision: str | None = Field(default=None, description="Branch, tag or commit of the model on the hub.")
     tokenizer_revision: str | None = Field(default=None, description="The same for the tokenizer.")
     hf_token: SecretStr | None = Field(default=None, description="Hub token. By default HF_TOKEN or the saved login.")
+
+    @property
+    def hub_token(self) -> str | None:
+        """The hub's client strips the newline of a secret's file from HF_TOKEN, but not from a token it is given."""
+        return (self.hf_token and self.hf_token.get_secret_value().strip()) or None

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from app.calibration.client import Client, RefusedError, Timing
 from app.errors import UsageError
-from app.settings.sections import CalibrationSettings
+from app.settings.commands import CalibrationSettings
 from engine.duration import MICROSECOND, MILLISECOND, SECOND
 from tokenization.threads import in_background
 

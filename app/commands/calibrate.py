@@ -14,8 +14,8 @@ from app.commands.common import configure, progress_bar, read_command_line
 from app.errors import UsageError
 from app.files import atomic_write, require_distinct
 from app.replay.scenario import Scenario
+from app.settings.commands import CalibrationSettings
 from app.settings.config_file import FORMAT_VERSION, VERSION_KEY
-from app.settings.sections import CalibrationSettings
 from engine.duration import SECOND
 from engine.factory import EngineSpec
 from kvcache.manager import UNLIMITED_BLOCKS

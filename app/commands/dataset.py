@@ -12,7 +12,7 @@ from app.datasets.builder import make_records, read_conversations, write_databas
 from app.errors import RequestError, UsageError
 from app.files import atomic_path
 from app.generation.prompts import PromptBuilder
-from app.settings.sections import DatasetBuildSettings
+from app.settings.commands import DatasetBuildSettings
 from tokenization.base import PromptError, TokenizerUnavailableError
 
 USAGE = """
@@ -37,7 +37,9 @@ def run(arguments: list[str]) -> None:
     if taken := [path for path in outputs if path.exists()]:
         raise UsageError(f"{taken[0]} exists; remove it, or choose another --output-file")
     gc.enable()
-    conversations = read_conversations(_find_input(names[0], options), options.max_records)
+    conversations = read_conversations(
+        _find_input(names[0], options, settings.tokenizer.hub_token), options.max_records
+    )
     model = load_tokenizer(settings)
     prompts = PromptBuilder(model, settings.tokenizer, max_model_len=0)
     try:
@@ -60,7 +62,7 @@ def run(arguments: list[str]) -> None:
     print(f"Wrote {summary} to {stem}.sqlite3")
 
 
-def _find_input(name: str, options: DatasetBuildSettings) -> Path:
+def _find_input(name: str, options: DatasetBuildSettings, token: str | None) -> Path:
     if not options.hf_repo:
         return (options.local_path or Path()) / name
     if options.local_path:
@@ -68,6 +70,6 @@ def _find_input(name: str, options: DatasetBuildSettings) -> Path:
     import huggingface_hub
 
     try:
-        return Path(huggingface_hub.hf_hub_download(options.hf_repo, name, repo_type="dataset"))
+        return Path(huggingface_hub.hf_hub_download(options.hf_repo, name, repo_type="dataset", token=token))
     except Exception as error:  # the hub client raises many unrelated kinds
         raise UsageError(f"cannot fetch {name} from {options.hf_repo}: {error}") from None

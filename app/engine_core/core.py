@@ -43,7 +43,7 @@ class EngineCore:
         seed, chunk_size = settings.model.seed, settings.engine_core.output_token_chunk_size
         self.index = index
         self.engine = spec.create_engine(Random(None if seed is None else f"{seed}/{index}/latency"))
-        self._lag = LagMeter(self.engine)
+        self._lag = LagMeter(self.engine, index)
         self._shard = spec.shard
         self.engine.measures_passes = spec.shard is not None
         self._config = CoreConfig(index, str(uuid.uuid4()), seed, vocab_size, chunk_size, spec.create_hasher())
@@ -108,10 +108,8 @@ class EngineCore:
             if events := self.engine.cache.take_events():
                 self._publishers.publish(StepResult(kv_events=[(state.now(), events)]))
             return None
-        now, deadline = state.now(), self.engine.wake_at()
-        result = self.engine.step(now, max_work=MAX_WORK, realtime=True)
-        if deadline is not None and deadline <= now:
-            self._lag.record(deadline, now)
+        result = self.engine.step(state.now(), max_work=MAX_WORK, realtime=True)
+        self._lag.record(result, state.now())
         self._publishers.publish(result)
         if result.outputs or result.passes or result.admitted or state.cache_was_reset:
             self._report(result)

@@ -30,8 +30,8 @@ class PromptBuilder:
         """Whatever the context allows, this bounds the memory and the time that tokenizing takes."""
         if num_characters > (limit := max(_MAX_CHARACTERS, 8 * self._max_model_len)):
             raise RequestError(
-                f"This model's maximum context length is {self._max_model_len} tokens, and a request may hold at most "
-                f"{limit} characters of prompt, but this one has {num_characters}.",
+                f"A request may hold at most {limit} characters of prompt, but this one has {num_characters}. "
+                f"This model's maximum context length is {self._max_model_len} tokens.",
                 "input_text",
             )
 

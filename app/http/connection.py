@@ -1,4 +1,4 @@
-"""The one place that reaches below ASGI.
+"""uvicorn's protocol, with timeouts, a limit on heads, and a way for handlers to reach below ASGI.
 
 Through ASGI, a stream needs a task that is woken for every token and another that waits for the client to leave.
 That doubles the cost of a token. So this protocol puts itself in the scope, where a handler can write to its socket
@@ -16,10 +16,11 @@ import orjson
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
 
 from app.errors import RequestError
-from app.http.watchdog import Watchdog
+from app.http.watchdog import Watchdog, count_unsent_bytes
 from app.http.writing import HeadJoiner
 
 MAX_HEAD_BYTES = 64 * 1024  # httptools has no limit of its own
+_GOODBYE_S = 0.2
 _PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 
 
@@ -56,7 +57,7 @@ class Connection(HttpToolsProtocol):
 
     def on_stall(self) -> None:
         """The client has had its time to send a request, or to read something."""
-        if unsent := self.transport.get_write_buffer_size():
+        if unsent := count_unsent_bytes(self.transport):
             if unsent == self._unsent_bytes:
                 self.transport.abort()
             self._unsent_bytes = unsent
@@ -131,7 +132,7 @@ class Connection(HttpToolsProtocol):
 
     def pause_writing(self) -> None:
         super().pause_writing()
-        self._unsent_bytes = self.transport.get_write_buffer_size()
+        self._unsent_bytes = count_unsent_bytes(self.transport)
         self._watchdog.watch(self)
         if self.on_pressure:
             self.on_pressure(True)
@@ -164,6 +165,8 @@ class Connection(HttpToolsProtocol):
             self.transport.close()
         else:
             super().shutdown()
+        if self.transport.is_closing() and not count_unsent_bytes(self.transport):
+            self.loop.call_later(_GOODBYE_S, self.transport.abort)  # TLS would wait for the client to close too
 
     def send_400_response(self, msg: str) -> None:
         if (self._head_bytes or 0) > MAX_HEAD_BYTES:
@@ -172,7 +175,9 @@ class Connection(HttpToolsProtocol):
             self._refuse(400, msg)
 
     def _refuse(self, status: int, message: str) -> None:
-        if self.transport.is_closing():
+        serving = self.serving
+        if self.transport.is_closing() or (serving and serving.response_started and not serving.response_complete):
+            self.transport.close()  # a refusal would land in the middle of another reply
             return
         body = orjson.dumps(RequestError.of_status(status, message).body())
         head = STATUS_LINE[status] + b"content-type: application/json\r\nconnection: close\r\n"

@@ -1,5 +1,6 @@
 """/docs, /redoc and /openapi.json, by FastAPI."""
 
+import warnings
 from collections.abc import Callable, Iterable
 from importlib.metadata import version
 from inspect import Parameter, Signature
@@ -7,8 +8,12 @@ from typing import Any
 
 from fastapi import FastAPI
 from pydantic import BaseModel
+from pydantic.warnings import UnsupportedFieldAttributeWarning
 
 from app.http.routing import Route
+
+# FastAPI gives a body an alias, which pydantic objects to when it builds a deferred model.
+warnings.filterwarnings("ignore", category=UnsupportedFieldAttributeWarning)
 
 
 class ErrorInfo(BaseModel):

@@ -1,13 +1,26 @@
 """Keeps time for the connections that wait for their clients. uvicorn does that only between requests."""
 
 import asyncio
+import fcntl
+import sys
+import termios
 from collections import OrderedDict
+from contextlib import suppress
 from time import monotonic
 from typing import NoReturn, Protocol
 
 
 class Stallable(Protocol):
     def on_stall(self) -> None: ...
+
+
+def count_unsent_bytes(transport: asyncio.Transport) -> int:
+    """The kernel holds megabytes, and takes no more until many have gone, so a slow reader shows only there."""
+    unsent = transport.get_write_buffer_size()
+    if unsent and (connection := transport.get_extra_info("socket")):
+        with suppress(OSError, ValueError):
+            unsent += int.from_bytes(fcntl.ioctl(connection.fileno(), termios.TIOCOUTQ, bytes(4)), sys.byteorder)
+    return unsent
 
 
 class Watchdog:

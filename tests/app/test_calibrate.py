@@ -44,7 +44,18 @@ def test_known_settings_are_recovered(hidden):
 
 def test_the_file_serves_and_replays(start, tmp_path):
     server, path = start("serve m --force-dummy-tokenizer --api-key k --step-overhead 2ms"), tmp_path / "pace.yaml"
-    flags = ["--config-out", path, "--max-concurrency", 4, "--max-input-tokens", 200, "--max-num-seqs", 9]
+    flags = [
+        "--config-out",
+        path,
+        "--max-concurrency",
+        4,
+        "--time-limit",
+        "30s",
+        "--max-input-tokens",
+        200,
+        "--max-num-seqs",
+        9,
+    ]
     refused = run_command("calibrate", server.url, *flags)
     assert (refused.returncode, list(tmp_path.iterdir())) == (2, [])
     assert "answered 401" in refused.stderr

@@ -2,6 +2,7 @@
 
 import signal
 import socket
+import ssl
 import time
 from pathlib import Path
 
@@ -61,16 +62,41 @@ def test_a_slow_reply_is_no_stall(impatient):
 def test_a_client_that_stops_reading_is_let_go(start):
     server = start(FLAGS)
 
-    def count_descriptors():
-        return len(list(Path(f"/proc/{server.process.pid}/fd").iterdir()))
-
-    server.complete("a")
-    before = count_descriptors()
     with dial(server) as connection:
+
+        def is_held():
+            """A socket that its process has closed has no inode."""
+            ends = f":{server.port:04X}", f":{connection.getsockname()[1]:04X}"
+            rows = map(str.split, Path("/proc/net/tcp").read_text().splitlines())
+            return any((row[1][-5:], row[2][-5:]) == ends and row[9] != "0" for row in rows)
+
         connection.sendall(post(b'{"prompt": "a", "max_tokens": 100000, "ignore_eos": true, "stream": true}'))
-        server.wait_for("num_requests_running", 0)
-        wait_until(lambda: count_descriptors() <= before)
+        wait_until(lambda: server.metric("generation_tokens_total") and not is_held())
         assert b"[DONE]" not in read_to_end(connection)
+
+
+def test_a_client_that_reads_slowly_is_kept(start):
+    server = start(FLAGS.replace("300ms", "1s"))
+    with dial(server) as connection:
+        connection.sendall(post(b'{"prompt": "a", "max_tokens": 60000, "ignore_eos": true, "stream": true}'))
+        for _ in range(50):
+            connection.recv(20_000)
+            time.sleep(0.05)
+        tail = b""
+        while b"[DONE]" not in tail:
+            assert (data := connection.recv(1 << 20))
+            tail = tail[-9:] + data
+
+
+def test_an_idle_tls_client_does_not_delay_the_exit(start):
+    server = start("serve m --force-dummy-tokenizer --self-signed-certs --shutdown-timeout 999")
+    trusting = ssl.create_default_context()
+    trusting.check_hostname, trusting.verify_mode = False, ssl.CERT_NONE
+    with trusting.wrap_socket(dial(server)) as connection:
+        connection.sendall(HEALTH)
+        assert connection.recv(12).endswith(b"200")
+        server.process.terminate()
+        assert server.process.wait(20) == 0
 
 
 @pytest.mark.parametrize(("size", "status"), [(65_536, b"200"), (65_537, b"431")])
@@ -93,6 +119,15 @@ def test_a_client_that_leaves_with_requests_in_its_pipeline(impatient):
     assert "Traceback" not in impatient.log
 
 
+def test_the_chunks_of_a_long_prefill_are_no_lag(impatient):
+    def count():
+        return impatient.samples("inference_sim_lag_seconds_count")[0].value
+
+    before = count()
+    impatient.complete([1] * 100_000, max_tokens=2, ignore_eos=True)
+    assert 1 <= count() - before <= 2
+
+
 def test_a_server_that_falls_behind_says_so(start):
     server = start(f"{FLAGS} --inter-token-latency 5ms --log-stats-interval 200ms")
 
@@ -100,7 +135,7 @@ def test_a_server_that_falls_behind_says_so(start):
         server.process.send_signal(signal.SIGSTOP)
         time.sleep(0.1)
         server.process.send_signal(signal.SIGCONT)
-        return "late on average, which distorts delays of 5.0 ms" in server.log
+        return "ms late, which distorts delays of 5.0 ms" in server.log
 
     connection = server.send("POST", "/v1/completions", {"prompt": "a", "max_tokens": 9999, "ignore_eos": True})
     wait_until(starve)

@@ -1,4 +1,4 @@
-"""Each limit in docs/http-api.md, at its default: the largest request that passes, and the smallest that does not."""
+"""Each limit on a body, at its default: the largest request that passes, and the smallest that does not."""
 
 import json
 

@@ -39,22 +39,42 @@ def test_a_hub_that_never_answers_gives_the_built_in_tokenizer_and_one_warning(s
     assert server.chat("hi").status == 200
 
 
-def test_a_mirror_may_answer_a_plain_404_for_a_file_that_the_model_lacks(model_folder, start, resources, tmp_path):
+@pytest.fixture
+def mirror(model_folder, resources, tmp_path):
+    """It answers a plain 404 for a file that the model lacks."""
+
     class Mirror(SimpleHTTPRequestHandler):
         def translate_path(self, path):
             return str(model_folder / Path(path).name)
 
+        def send_head(self):
+            server.seen.append((self.path, self.headers["Authorization"]))
+            return self.send_error(403) if Path(self.path).name == server.forbidden else super().send_head()
+
         def end_headers(self):
-            self.send_header("ETag", sha1(self.path.encode()).hexdigest())
+            self.send_header("ETag", sha1(Path(self.path).name.encode()).hexdigest())
             self.send_header("X-Repo-Commit", "0" * 40)
             super().end_headers()
 
-    mirror = resources.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), Mirror))
-    Thread(target=mirror.serve_forever, daemon=True).start()
-    resources.callback(mirror.shutdown)
-    env = {"HF_ENDPOINT": f"http://127.0.0.1:{mirror.server_port}", "HF_HOME": str(tmp_path / "cache")}
-    server = start("serve m --tokenizer org/model", env=env)
-    assert server.post("/tokenize", {"prompt": "hi"}).json["tokens"] == [6004]
+    server = resources.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), Mirror))
+    Thread(target=server.serve_forever, daemon=True).start()
+    resources.callback(server.shutdown)
+    server.seen, server.forbidden = [], None
+    server.env = {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HOME": str(tmp_path / "cache")}
+    return server
+
+
+def test_a_file_that_fails_is_named_and_fetched_later_from_the_same_commit(mirror, start):
+    mirror.forbidden = "generation_config.json"
+    server = start("serve org/model --hf-token", "secret\n", env=mirror.env)
+    answer = server.post("/tokenize", {"prompt": "hi"}).json
+    assert (answer["tokens"], answer["max_model_len"]) == ([6004], 8192)
+    assert "Going on without generation_config.json" in server.log
+    assert {token for path, token in mirror.seen if "/resolve/" in path} == {"Bearer secret"}
+
+    mirror.seen, mirror.forbidden = [], None
+    assert "Going on" not in start("serve org/model", env=mirror.env).log
+    assert {Path(path).parent.name for path, _ in mirror.seen if "/resolve/" in path} == {"0" * 40}
 
 
 @pytest.mark.parametrize("content", [None, "{", "{}"])

@@ -1,0 +1,45 @@
+"""The settings that belong to one command."""
+
+from pathlib import Path
+
+from pydantic import BaseModel, Field, field_validator
+
+from engine.duration import SECOND, Duration
+
+
+class EngineCoreSettings(BaseModel, frozen=True, title="Engine core"):
+    handshake_address: str | None = Field(default=None, description="Where the frontend listens, as tcp://HOST:PORT.")
+    engine_count: int = Field(default=1, ge=1, le=128, description="Engines, each with its own scheduler and cache.")
+    vocab_size: int | None = Field(
+        default=None, ge=1, lt=2**31, description="Generated ids are below this. By default the model's."
+    )
+    output_token_chunk_size: int = Field(default=1, ge=1, description="Tokens in each output to the frontend.")
+
+    @field_validator("handshake_address")
+    @classmethod
+    def _check_port(cls, address: str | None) -> str | None:
+        port = address.rpartition(":")[2] if address and address.startswith("tcp://") else ""
+        if port.isdecimal() and not 0 < int(port) < 65536:  # ZMQ would dial it modulo 65,536
+            raise ValueError("a port is between 1 and 65535")
+        return address
+
+
+class DatasetBuildSettings(BaseModel, frozen=True, title="Building a dataset"):
+    input_file: str | None = Field(default=None, description="The conversations, if not given as FILE.")
+    local_path: Path | None = Field(default=None, description="The folder that holds them.")
+    hf_repo: str | None = Field(default=None, description="The hub dataset that holds them.")
+    output_path: Path = Field(default=Path(), description="The folder to write to.")
+    output_file: str = Field(
+        default="inference-sim-dataset", min_length=1, description="Name of the .sqlite3, .json and .md files."
+    )
+    table_name: str = Field(default="llmd", description="Name of the table.")
+    max_records: int = Field(default=10_000, ge=1, description="Most conversations to read.")
+
+
+class CalibrationSettings(BaseModel, frozen=True, title="Calibration"):
+    config_out: Path = Field(default=Path("calibrated.yaml"), description="The config file to write.")
+    max_concurrency: int = Field(default=32, ge=2, le=512, description="Most requests that are open at once.")
+    max_input_tokens: int = Field(default=2048, ge=64, le=1 << 20, description="Longest prompt to send.")
+    time_limit: Duration = Field(
+        default=120 * SECOND, ge=SECOND, le=86_400 * SECOND, description="The load is sized to fit, and stops then."
+    )
