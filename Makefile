@@ -16,7 +16,7 @@ run: $(VENV)/.runtime
 test: $(VENV)/.dev
 	$(BIN)/pytest --numprocesses 3 --ignore tests/interop --ignore tests/stress $(FLAGS)
 
-# Fuzzing, the largest requests and a short soak. One at a time, because they watch how soon /health answers.
+# The slow tests: fuzzing, fits, faults and the largest requests. One at a time, since some watch the clock.
 stress: $(VENV)/.dev $(INTEROP)/stress/.done
 	PATH="$(CURDIR)/$(INTEROP)/stress/bin:$$PATH" $(BIN)/pytest tests/stress $(FLAGS)
 

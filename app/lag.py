@@ -5,7 +5,6 @@ import logging
 from engine.core import Engine
 from engine.duration import MILLISECOND, SECOND
 from engine.results import StepResult
-from engine.sequence import FinishReason
 from metrics.exposition import Histogram
 from metrics.families import LAG_BUCKETS
 
@@ -28,10 +27,9 @@ class LagMeter:
         self._quiet_until = 0
 
     def record(self, result: StepResult, now: int) -> None:
-        earliest, delay = next(iter(result.outputs), None), self._engine.latency.shortest_delay
-        if not (delay and earliest) or earliest.finish_reason is FinishReason.ABORT:
+        lag, delay = now - result.earliest_token_time, self._engine.latency.shortest_delay
+        if lag < 0 or not delay:
             return
-        lag = now - earliest.last_token_time
         self._histogram.observe(lag / SECOND)
         self._average += (lag - self._average) / _MEMORY
         if min(lag, self._average) > max(_LEAST_NOTICEABLE, _TOLERANCE * delay) and now >= self._quiet_until:

@@ -151,6 +151,8 @@ class Engine:
         woken: list[Sequence] = []
         num_due = 0
         for time, cohort in self._timers.pop_due(horizon):
+            if cohort and time < result.earliest_token_time:
+                result.earliest_token_time = time
             self._clock = max(self._clock, time)
             num_due += len(cohort)
             woken += self._coast(cohort, time, result) if realtime else cohort
@@ -287,6 +289,7 @@ class Engine:
             else:
                 undelayed.append(seq)
         if undelayed:
+            result.earliest_token_time = min(result.earliest_token_time, end)
             self._emit(undelayed, result, len(undelayed))
 
     def _emit(self, seqs: Collection[Sequence], result: StepResult, num_tokens: int) -> None:
@@ -360,6 +363,7 @@ class Engine:
         result.iteration_tokens[len(seqs)] = result.iteration_tokens.get(len(seqs), 0) + count
         result.outputs |= scheduler.ready
         first_end = passes.start + times[0]
+        result.earliest_token_time = min(result.earliest_token_time, first_end)
         self._clock = end = passes.end
         for seq in seqs:
             gap = first_end - seq.last_token_time

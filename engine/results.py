@@ -1,5 +1,6 @@
 """What the engine reports."""
 
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import accumulate
@@ -52,6 +53,7 @@ class StepResult:
     handoffs: list[Sequence] = field(default_factory=list)  # have just reserved blocks for a hand-off, or received it
     kv_events: list[tuple[int, list[KVEvent]]] = field(default_factory=list)  # with the time that they became visible
     num_generated_tokens: int = 0
+    earliest_token_time: int = sys.maxsize
     drafts: DraftStats | None = None
     # How often each value occurred: the time since a sequence's previous tokens, and the tokens in a round of outputs.
     # The gaps within one `Passes` are not among them.

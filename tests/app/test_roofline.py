@@ -3,13 +3,12 @@
 import json
 from random import Random
 
-import numpy as np
 import pytest
 
 from app.errors import UsageError
 from app.replay.scenario import SECTIONS, load_scenario
 from app.settings.command_line import parse_command_line
-from benchmarks.roofline import MEASURED, POINTS, errors
+from benchmarks.roofline import MEASURED
 from engine.duration import MILLISECOND
 from tests.engines import CountingPlan, Rig
 
@@ -56,12 +55,6 @@ def spec(model):
 
 def decode_ms(spec, num_seqs, context=0):
     return spec.create_latency_model(Random()).decode_pass_times(num_seqs, range(context, context + 1))[0] / MILLISECOND
-
-
-def test_the_published_h100_measurements():
-    ttft, tpot = np.abs(errors(POINTS, [])).mean(axis=0)
-    assert ttft <= 0.30
-    assert tpot <= 0.10
 
 
 @pytest.mark.parametrize(("config", "billions"), [(QWEN, 32.76), (SMOL, 0.1345), (MIXTRAL, 46.70)])

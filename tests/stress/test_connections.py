@@ -84,7 +84,8 @@ def test_a_client_that_reads_slowly_is_kept(start):
             time.sleep(0.05)
         tail = b""
         while b"[DONE]" not in tail:
-            assert (data := connection.recv(1 << 20))
+            data = connection.recv(1 << 20)
+            assert data
             tail = tail[-9:] + data
 
 
