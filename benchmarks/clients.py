@@ -28,6 +28,7 @@ def send_all(port: int, requests: Iterable[bytes], num_clients: int, seconds: fl
             head = await reader.readuntil(b"\r\n\r\n")
             assert head.startswith(b"HTTP/1.1 200"), head + await reader.read(300)
             length = re.search(rb"(?i)content-length: (\d+)", head)
+            assert not length or int(length[1]), "an empty reply"
             await (reader.readexactly(int(length[1])) if length else reader.readuntil(b"\r\n0\r\n\r\n"))
             count += 1
         writer.close()

@@ -27,7 +27,7 @@ def measure(command: str) -> Figures:
         yield "long request, cache full, us", full
         yield "loaded memory, MiB", server.rss_mib()
     if command != FLOOR:
-        with serving(command, max_model_len=1_100_000, max_num_seqs=1) as server:
+        with serving(command, max_model_len=1_100_000, max_num_seqs=1, max_request_body_size_mb=64) as server:
             yield "million-token prompt, ms", per_request(server, [completion(words(10**6), 1)], 1) / 1000
     if command == OURS:  # llm-d-inference-sim has no real tokenizer of its own, but calls a vLLM for that
         real = {"tokenizer": REAL_MODEL, "force_dummy_tokenizer": "false", "max_model_len": 65_536}
