@@ -22,9 +22,10 @@ def measure(command: str) -> Figures:
     for count in STREAM_COUNTS:
         with _on_own_core(command, GAP_MS) as server:
             ttfts, gaps = _pace(server, 10, 8, 10) if count == 1 else _pace(server, count, 80, _RAMP_S)
+        load = f"{count} streams" if count > 1 else "1 stream"
         for name, errors in (("TTFT", np.abs(ttfts - TTFT_MS)), ("gap", np.abs(gaps - GAP_MS))):
-            yield f"{count} streams: mean {name} error, ms", errors.mean()
-            yield f"{count} streams: p99 {name} error, ms", np.percentile(errors, 99)
+            yield f"{load}: mean {name} error, ms", errors.mean()
+            yield f"{load}: p99 {name} error, ms", np.percentile(errors, 99)
     yield "most streams within 5%", _find_capacity(command)
 
 
