@@ -1,5 +1,6 @@
 # Peak figures without sparsity. The interconnect is in one direction: half of what the makers quote.
 # A file for --gpu holds the keys of one entry.
+# aiconfigurator is NVIDIA's github.com/ai-dynamo/aiconfigurator at 095f58a, in aic-core/src/aiconfigurator_core/systems.
 a100-sxm:
   name: NVIDIA A100 SXM 80GB
   memory_gib: 80
@@ -7,25 +8,25 @@ a100-sxm:
   interconnect_gb_s: 300
   tflops_16_bit: 312
   tflops_int8: 624
-  source: https://www.nvidia.com/en-us/data-center/a100/
+  source: aiconfigurator, a100_sxm.yaml
 h100-sxm:
   name: NVIDIA H100 SXM
   memory_gib: 80
   memory_bandwidth_gb_s: 3350
   interconnect_gb_s: 450
   tflops_16_bit: 989
-  tflops_fp8: 1979
-  tflops_int8: 1979
-  source: https://www.nvidia.com/en-us/data-center/h100/
+  tflops_fp8: 1978
+  tflops_int8: 1978
+  source: aiconfigurator, h100_sxm.yaml
 h200-sxm:
   name: NVIDIA H200 SXM
   memory_gib: 141
   memory_bandwidth_gb_s: 4800
   interconnect_gb_s: 450
   tflops_16_bit: 989
-  tflops_fp8: 1979
-  tflops_int8: 1979
-  source: https://www.nvidia.com/en-us/data-center/h200/
+  tflops_fp8: 1978
+  tflops_int8: 1978
+  source: aiconfigurator, h200_sxm.yaml
 b200:
   name: NVIDIA HGX B200
   memory_gib: 180
@@ -35,7 +36,7 @@ b200:
   tflops_fp8: 4500
   tflops_int8: 4500
   tflops_fp4: 9000
-  source: https://www.nvidia.com/en-us/data-center/hgx/
+  source: aiconfigurator, b200_sxm.yaml
 l40s:
   name: NVIDIA L40S
   memory_gib: 45 # of 48 GB, with error correction on
@@ -44,7 +45,7 @@ l40s:
   tflops_16_bit: 362
   tflops_fp8: 733
   tflops_int8: 733
-  source: https://www.nvidia.com/en-us/data-center/l40s/
+  source: aiconfigurator, l40s.yaml
 mi300x:
   name: AMD Instinct MI300X
   memory_gib: 192
@@ -52,5 +53,6 @@ mi300x:
   interconnect_gb_s: 448 # over seven links, one to each of the other GPUs
   tflops_16_bit: 1307
   tflops_fp8: 2615
-  tflops_int8: 2615
-  source: https://www.amd.com/en/products/accelerators/instinct/mi300/mi300x.html
+  source: >-
+    Compute and memory: github.com/alpharomercoma/MI300X-vs-H200, METHODOLOGY.md.
+    Links: emergentmind.com/topics/amd-mi300x-gpu
