@@ -7,7 +7,7 @@ from app.generation.request import Prompt
 from app.http.delivery import request_id
 from app.http.openai.chat import ChatCompletionRequest
 from app.http.openai.completions import CompletionRequest, build_prompts
-from app.http.routing import Call, Response, Routes, json_response
+from app.http.routing import Call, Response, Routes, json_array, json_response
 
 routes = Routes()
 
@@ -46,7 +46,7 @@ def _describe(
     described = {
         "request_id": request_id(call, body.request_id),
         "model": body.model,
-        "token_ids": prompt.token_ids.tolist(),
+        "token_ids": json_array(prompt.token_ids),
         "sampling_params": sampling_params,
         "cache_salt": body.cache_salt,
     }

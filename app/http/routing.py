@@ -1,6 +1,7 @@
 """What a handler is given, what it returns, and how it is registered."""
 
 import asyncio
+from array import array
 from collections.abc import Awaitable, Callable, MutableMapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
@@ -19,6 +20,8 @@ Send = Callable[[MutableMapping[str, Any]], Awaitable[None]]
 # A body this large takes milliseconds to tokenize, for which streams and probes should not have to wait.
 LARGE_BODY = 128 * 1024
 
+_SLICE = 1 << 16
+
 _T = TypeVar("_T")
 
 
@@ -30,6 +33,12 @@ class Response(NamedTuple):
 
 def json_response(content: Any, status: int = 200) -> Response:
     return Response(orjson.dumps(content), status)
+
+
+def json_array(numbers: "array[int]") -> orjson.Fragment:
+    """In slices, because turning millions of token ids into a list at once would hold the GIL for a second."""
+    slices = (numbers[start : start + _SLICE].tolist() for start in range(0, len(numbers), _SLICE))
+    return orjson.Fragment(b"[%b]" % b",".join([orjson.dumps(part)[1:-1] for part in slices]))
 
 
 class Call:

@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field
 
 from app.errors import RequestError
 from app.http.openai.conversation import ChatInput, Messages
-from app.http.routing import Call, Response, Routes, json_response
+from app.http.routing import Call, Response, Routes, json_array, json_response
 
 routes = Routes()
 
@@ -32,16 +32,16 @@ async def tokenize(call: Call, body: TokenizeRequest) -> Response:
     def answer() -> Response:
         if body.prompt is not None:
             special = body.add_special_tokens is not False
-            token_ids = simulator.prompts.from_text(body.prompt, None, add_special_tokens=special).token_ids.tolist()
+            token_ids = simulator.prompts.from_text(body.prompt, None, add_special_tokens=special).token_ids
         elif body.messages is not None:
-            token_ids = body.to_prompt(simulator, None).token_ids.tolist()
+            token_ids = body.to_prompt(simulator, None).token_ids
         else:
             raise RequestError.of_status(400, "Either prompt or messages is required.", "body.prompt")
         return json_response(
             {
                 "count": len(token_ids),
                 "max_model_len": simulator.spec.max_model_len,
-                "tokens": token_ids,
+                "tokens": json_array(token_ids),
                 "token_strs": simulator.tokenizer.token_strings(token_ids) if body.return_token_strs else None,
             }
         )

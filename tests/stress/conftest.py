@@ -31,6 +31,7 @@ def start_guarded(start, resources):
                 yield server
             finally:
                 stop.set()
+        print(f"/health took up to {prober.result():.2f} s")
         assert prober.result() < 1
 
     return lambda *flags: resources.enter_context(probed(start(*flags)))
