@@ -38,8 +38,8 @@ def _describe(
     cache, latency, max_model_len = settings.cache, settings.latency, _max_model_len(settings, files)
     if cache.kv_bytes_per_token is None:
         with suppress(ShapeError):
-            num_values = ModelShape.from_config(files.text_config()).kv_values_per_token()
-            size = round(num_values * (shard.precision.kv if shard else 2))
+            shape = shard.shape if shard else ModelShape.from_config(files.text_config())
+            size = round(shape.kv_values_per_token() * (shard.precision.kv if shard else 2))
             cache = cache.model_copy(update={"kv_bytes_per_token": size})
     with_reserved = cache.num_gpu_blocks_override or (0 if cache.kv_cache_size else num_fitting_blocks)
     num_stated_blocks = with_reserved or cache.kv_cache_size or default_pool_size(settings, max_model_len)

@@ -95,11 +95,15 @@ class SchedulerSettings(BaseModel, frozen=True, title="Scheduler"):
         count = self.num_speculative_tokens or (config.num_speculative_tokens if config else 0)
         return [] if self.worker_type == "prefill" else (self.speculative_accept_rates + [0.0] * count)[:count]
 
+    @property
+    def sglang_chunks(self) -> bool:
+        return self.enable_chunked_prefill and self.chunked_prefill_size > 0
+
     def token_budget(self, max_model_len: int) -> int:
         """The most tokens that a pass computes."""
         if self.engine_type == "sglang":
-            chunks = self.enable_chunked_prefill and self.chunked_prefill_size > 0
-            return min(self.max_prefill_tokens, self.chunked_prefill_size) if chunks else self.max_prefill_tokens
+            most = self.max_prefill_tokens
+            return min(most, self.chunked_prefill_size) if self.sglang_chunks else most
         default = _DEFAULT_TOKEN_BUDGET if self.enable_chunked_prefill else max(_DEFAULT_TOKEN_BUDGET, max_model_len)
         return self.max_num_batched_tokens or default
 

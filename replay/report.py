@@ -22,7 +22,7 @@ TABLE_STATISTICS = ("mean", "median", "p90", "p99")
 
 def latencies(results: Results) -> dict[str, Distribution]:
     """In milliseconds. The gaps between tokens are those of all requests, and the rest those of completed ones."""
-    completed = [record for record in results.requests() if record.terminal_status == "completed"]
+    completed = results.completed()
     return {
         "ttft": Distribution.of(record.ttft_ms for record in completed),
         "ttst": Distribution.of(record.ttst_ms for record in completed),
@@ -35,7 +35,7 @@ def latencies(results: Results) -> dict[str, Distribution]:
 def summarize(results: Results, sla: SlaSettings, wall_time_s: float) -> Report:
     requests = results.requests()
     statuses = Counter(record.terminal_status for record in requests)
-    completed = [record for record in requests if record.terminal_status == "completed"]
+    completed = results.completed()
     num_input, num_output = sum(r.input_length for r in completed), sum(r.output_length for r in completed)
     duration_ms = max(
         (r.terminal_time_ms if r.terminal_status == "completed" else r.last_token_ms) or 0.0 for r in requests
@@ -105,7 +105,7 @@ def _ratio(amount: float, total: float) -> float:
 def caveats(results: Results, num_planned_requests: int) -> Iterator[str]:
     """What a reader of the totals could easily miss."""
     requests = results.requests()
-    completed = [record for record in requests if record.terminal_status == "completed"]
+    completed = results.completed()
     longest = min(pool.workers[0].engine.scheduler.max_sequence_length for pool in results.pools)
     limit = f"the context, the cache and the token budget allow {longest:,} tokens in a sequence"
     if count := sum(record.terminal_status == "rejected" for record in requests):

@@ -57,6 +57,9 @@ class Results:
         self._requests.sort()
         return [record for *_, record in self._requests]
 
+    def completed(self) -> list[RequestRecord]:
+        return [record for record in self.requests() if record.terminal_status == "completed"]
+
     def add_step(self, result: StepResult) -> None:
         if result.token_gaps:
             self.token_gaps.add_counts(result.token_gaps)

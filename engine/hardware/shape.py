@@ -111,10 +111,13 @@ class ModelShape:
         """On one shard. With fewer KV heads than shards, each shard keeps a copy of one."""
         return 2 * self.num_layers * max(1, self.num_kv_heads // num_shards) * self.head_dim
 
+    def query_values_per_token(self, num_shards: int) -> int:
+        """On one shard."""
+        return self.num_layers * self.num_heads // num_shards * self.head_dim
+
     def attention_parameters(self, num_shards: int) -> int:
         """On one shard: the projections of queries and outputs, and of keys and values."""
-        query_values = self.num_layers * self.num_heads // num_shards * self.head_dim
-        return self.hidden_size * (2 * query_values + self.kv_values_per_token(num_shards))
+        return self.hidden_size * (2 * self.query_values_per_token(num_shards) + self.kv_values_per_token(num_shards))
 
 
 def _refuse_uncosted(config: Mapping[str, Any]) -> None:

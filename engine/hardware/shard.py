@@ -37,7 +37,7 @@ class Shard:
         self.expert_parameters = shape.num_expert_layers * shape.expert_parameters / num_shards  # of one, in all layers
         self.head_parameters = shape.hidden_size * (shape.vocab_size // num_shards)
         self.kv_bytes_per_token = shape.kv_values_per_token(num_shards) * precision.kv
-        self._query_values = shape.num_layers * shape.num_heads // num_shards * shape.head_dim
+        self._query_values = shape.query_values_per_token(num_shards)
         self.flops_per_pair = 4 * self._query_values  # of a query and a key
 
         # Each MLP reads and writes the hidden state once, and three vectors of its own width.

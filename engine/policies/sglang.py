@@ -24,7 +24,7 @@ _SHORT_PREFIX = 32
 
 class SglangScheduler(Scheduler):
     def __init__(self, settings: SchedulerSettings, cache: KVCacheManager, max_model_len: int) -> None:
-        self._chunks = settings.enable_chunked_prefill and settings.chunked_prefill_size > 0
+        self._chunks = settings.sglang_chunks
         num_pages = max(1, settings.token_budget(max_model_len) // cache.block_size)
         super().__init__(settings, cache, num_pages * cache.block_size, max_model_len)
         self._unfinished_chunk: Sequence | None = None
